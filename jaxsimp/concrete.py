@@ -1,0 +1,79 @@
+"""A jaxpr as plain data, in one spelling whichever release of JAX made or printed it.
+
+Parameters hold only `None`, bools, numbers, strings, tuples, `Jaxpr`s, NumPy arrays and `Opaque`s. A dtype is its
+name, an enum member is its name, and a list or named tuple is a tuple.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class ArrayType(NamedTuple):
+    dtype: str  # NumPy's name ("float32", "bfloat16", "bool"), or "float0", "token", "key<fry>"
+    shape: tuple[int, ...]
+    is_ref: bool = False
+
+    def __str__(self) -> str:
+        short = self.dtype
+        for long, abbreviation in (("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c")):
+            short = short.replace(long, abbreviation)
+        array = f"{short}[{','.join(map(str, self.shape))}]"
+        return f"Ref{{{array}}}" if self.is_ref else array
+
+
+class Source(NamedTuple):
+    """The user's line that made an equation: in their Python, or in the text that they gave."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Var:
+    """A binder. Variables are equal only to themselves; the name is for people."""
+
+    name: str
+    type: ArrayType
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Literal:
+    value: np.ndarray
+    type: ArrayType
+
+
+Atom = Var | Literal
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """A parameter that is not data, such as a function or a sharding. Text keeps only how it printed."""
+
+    text: str
+    value: Any = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Eqn:
+    primitive: str
+    params: Mapping[str, Any]
+    invars: tuple[Atom, ...]
+    outvars: tuple[Var, ...]
+    source: Source | None = None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Jaxpr:
+    constvars: tuple[Var, ...]
+    invars: tuple[Var, ...]
+    eqns: tuple[Eqn, ...]
+    outvars: tuple[Atom, ...]
+    consts: tuple[np.ndarray, ...] | None = ()  # one for each constvar, or None where the source lacks them
