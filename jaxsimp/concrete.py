@@ -77,3 +77,9 @@ class Jaxpr:
     eqns: tuple[Eqn, ...]
     outvars: tuple[Atom, ...]
     consts: tuple[np.ndarray, ...] | None = ()  # one for each constvar, or None where the source lacks them
+
+
+def variable_name(number: int) -> str:
+    """a, b, ... z, ba, bb, as JAX names variables."""
+    rest, last = divmod(number, 26)
+    return (variable_name(rest) if rest else "") + chr(ord("a") + last)

@@ -1,0 +1,230 @@
+"""Converts a live `Jaxpr`, `ClosedJaxpr` or `Traced` to a `concrete.Jaxpr`."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import core, source_info_util
+from jax._src.dtypes import ExtendedDType
+from jax._src.state.types import AbstractRef
+from jax.extend.core import ClosedJaxpr
+
+from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Literal, Opaque, Source, Var, variable_name
+from jaxsimp.errors import Error, UnsupportedError
+from jaxsimp.frontend import expansion
+from jaxsimp.frontend.constants import copy_array
+from jaxsimp.frontend.live_params import UNPACKERS
+from jaxsimp.frontend.spelling import is_irrelevant, spell
+from jaxsimp.frontend.user_rules import USER_RULES
+
+_PLAIN_TYPES = frozenset({type(None), bool, int, float, complex, str, Opaque})
+
+
+class _UnsupportedValueError(Exception):
+    """A type or constant that we lack. Whoever catches it knows the user's line."""
+
+
+class Converter:
+    """Converts the jaxprs of one program, each shared jaxpr and constant once."""
+
+    def __init__(self, has_rule: Callable[[str], bool]) -> None:
+        self._has_rule = has_rule
+        self._names = 0
+        self._sources: dict[Any, Source | None] = {None: None}
+        self._expansions: dict[Any, Jaxpr] = {}
+        self._expanding: set[Any] = set()
+        # These are keyed by id, and each entry holds its object so that the id is not used again.
+        self._jaxprs: dict[Any, tuple[Any, Jaxpr]] = {}
+        self._types: dict[int, tuple[Any, ArrayType]] = {}
+        self._arrays: dict[tuple[int, str], tuple[Any, np.ndarray]] = {}
+
+    def program(self, source: Any) -> Jaxpr:
+        if isinstance(source, jax.stages.Traced):
+            return self._traced(source)
+        if isinstance(source, ClosedJaxpr):
+            return self._jaxpr(expansion.lower_high_level(source))
+        if isinstance(source, core.Jaxpr):
+            return self._jaxpr(source)
+        raise TypeError(
+            f"expected a Jaxpr, a ClosedJaxpr, a Traced, jaxpr text or a path, got {type(source).__name__}"
+            + ("; trace a function first, with jax.make_jaxpr(f)(*args)" if callable(source) else "")
+        )
+
+    def expand(
+        self, eqn: Eqn, function: Callable[..., Any], params: Mapping[str, Any], ins: Sequence[Any], outs: Sequence[Any]
+    ) -> Jaxpr:
+        """The body that `function` gives an equation, checked against the equation's result types."""
+        signature = (function, *(atom.type for atom in eqn.invars), str(sorted(params)))
+        what = f"the rule for {eqn.primitive}, used at {eqn.source},"
+        try:
+            closed = expansion.trace(function, params, ins, outs)
+        except Exception as error:
+            raise UnsupportedError(f"{what} raised {type(error).__name__}: {error}") from error
+        # A definition may use its own primitive on simpler operands, but the same program again would never end.
+        progress = (signature, tuple(inner.primitive for inner in closed.eqns))
+        if progress in self._expanding:
+            raise UnsupportedError(f"{what} uses {eqn.primitive} itself")
+        self._expanding.add(progress)
+        body = self.program(closed)
+        self._expanding.remove(progress)
+        given, wanted = (", ".join(str(atom.type) for atom in atoms) for atoms in (body.outvars, eqn.outvars))
+        if given != wanted:
+            raise Error(f"{what} returns ({given}), but the equation's results are ({wanted})")
+        return body
+
+    def _traced(self, traced: Any) -> Jaxpr:
+        """A `Traced` passes some of the values that it closed over as its first inputs."""
+        jaxpr = self.program(traced.jaxpr)
+        hoisted = jaxpr.invars[: len(traced._consts)]
+        try:
+            values = tuple(self._array(value, var.type) for value, var in zip(traced._consts, hoisted))
+        except _UnsupportedValueError as error:
+            raise UnsupportedError(str(error)) from None
+        consts = (*(jaxpr.consts or ()), *values)
+        return replace(jaxpr, constvars=jaxpr.constvars + hoisted, invars=jaxpr.invars[len(hoisted) :], consts=consts)
+
+    def _jaxpr(self, live: Any) -> Jaxpr:
+        body, values = (live.jaxpr, live.consts) if isinstance(live, ClosedJaxpr) else (live, ())
+        key = (id(body), *map(id, values))
+        if key not in self._jaxprs:
+            self._jaxprs[key] = live, self._convert(body, values)
+        return self._jaxprs[key][1]
+
+    def _convert(self, live: Any, values: Sequence[Any]) -> Jaxpr:
+        env: dict[Any, Var] = {}
+        eqns = []
+        culprit = None
+        try:
+            constvars, invars = self._bind(live.constvars, env), self._bind(live.invars, env)
+            consts = tuple(self._array(value, var.type) for value, var in zip(values, constvars))
+            for culprit in live.eqns:
+                eqns.append(self._eqn(culprit, env))
+            outvars = self._atoms(live.outvars, env)
+        except _UnsupportedValueError as error:
+            where = self._source(culprit) if culprit else live.debug_info.func_src_info
+            raise UnsupportedError(f"{error}, {'at' if culprit else 'in'} {where}") from None
+        return Jaxpr(constvars, invars, tuple(eqns), outvars, consts if len(consts) == len(constvars) else None)
+
+    def _eqn(self, live: Any, env: dict[Any, Var]) -> Eqn:
+        name, params = live.primitive.name, live.params
+        invars, outvars, source = self._atoms(live.invars, env), self._bind(live.outvars, env), self._source(live)
+        function = USER_RULES.get(name)
+        if function is None and name not in UNPACKERS and not self._has_rule(name):
+            function = expansion.lowering_function(live.primitive)
+        if function is not None:
+            body = self._expansion(live, function, Eqn(name, {}, invars, outvars, source))
+            return Eqn("jit", {"jaxpr": body}, invars, outvars, source)
+        if name in UNPACKERS:
+            params = dict(params)
+            UNPACKERS[name](params, live)
+        plain = {key: self._plain(value) for key, value in params.items() if not is_irrelevant(name, key)}
+        return spell(name, plain, invars, outvars, source)
+
+    def _expansion(self, live: Any, function: Callable[..., Any], eqn: Eqn) -> Jaxpr:
+        ins, outs = tuple(atom.aval for atom in live.invars), tuple(var.aval for var in live.outvars)
+        # Types are in the key because 1, 1.0 and True are equal.
+        params = tuple((name, type(value), value) for name, value in live.params.items())
+        key: Any = (live.primitive, ins, params, live.ctx)
+        try:
+            hash(key)
+        except TypeError:
+            key = object()
+        if key not in self._expansions:
+            with live.ctx.manager:
+                self._expansions[key] = self.expand(eqn, function, live.params, ins, outs)
+        return self._expansions[key]
+
+    def _bind(self, binders: Sequence[Any], env: dict[Any, Var]) -> tuple[Var, ...]:
+        for binder in binders:
+            env[binder] = Var(variable_name(self._names), self._type(binder.aval))
+            self._names += 1
+        return tuple([env[binder] for binder in binders])
+
+    def _atoms(self, atoms: Sequence[Any], env: dict[Any, Var]) -> tuple[Atom, ...]:
+        return tuple([self._literal(atom) if type(atom) is core.Literal else env[atom] for atom in atoms])
+
+    def _literal(self, live: Any) -> Literal:
+        type_ = self._type(live.aval)
+        return Literal(self._array(live.val, type_), type_)
+
+    def _array(self, value: Any, type_: ArrayType) -> np.ndarray:
+        key = id(value), type_.dtype
+        if key not in self._arrays:
+            if type_.is_ref or isinstance(value, core.Tracer):
+                kind = "a mutable ref" if type_.is_ref else "a tracer"
+                raise _UnsupportedValueError(f"the program closes over {kind} of type {type_}; make it an argument")
+            self._arrays[key] = value, copy_array(value, type_.dtype)
+        return self._arrays[key][1]
+
+    def _type(self, aval: Any) -> ArrayType:
+        known = self._types.get(id(aval))
+        if known is None:
+            known = self._types[id(aval)] = aval, _array_type(aval)
+        return known[1]
+
+    def _source(self, eqn: Any) -> Source | None:
+        traceback = eqn.source_info.traceback
+        source = self._sources.get(traceback)
+        if source is None and traceback is not None:
+            source = self._sources[traceback] = _user_line(traceback)
+        return source
+
+    def _plain(self, value: Any) -> Any:
+        if type(value) in _PLAIN_TYPES:
+            return value
+        if isinstance(value, tuple | list | range):
+            return tuple([item if type(item) is int else self._plain(item) for item in value])
+        if isinstance(value, ClosedJaxpr | core.Jaxpr):
+            return self._jaxpr(value)
+        return _plain_leaf(value)
+
+
+def _plain_leaf(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return value.name
+    if isinstance(value, np.dtype | ExtendedDType):
+        return _dtype_name(value)
+    if isinstance(value, type) and (issubclass(value, np.generic) or hasattr(value, "dtype")):
+        return np.dtype(value).name
+    if jax.export.is_symbolic_dim(value):
+        raise _UnsupportedValueError(f"the size {value} is symbolic, and jaxsimp needs static shapes")
+    if isinstance(value, int | float | complex | np.generic | np.ndarray | jax.Array):
+        array = np.array(value, order="C")
+        return array if array.ndim else array.item()
+    return Opaque(value.__qualname__ if hasattr(value, "__qualname__") else str(value), value)
+
+
+def _dtype_name(dtype: Any) -> str:
+    name = _DTYPE_NAMES.get(dtype)  # NumPy takes microseconds to make a name.
+    if name is None:
+        name = _DTYPE_NAMES[dtype] = str(dtype.name)
+    return name
+
+
+_DTYPE_NAMES: dict[Any, str] = {jax.dtypes.float0: "float0"}
+
+
+def _array_type(aval: Any) -> ArrayType:
+    if isinstance(aval, core.ShapedArray):
+        if not all(type(size) is int for size in aval.shape) and any(map(jax.export.is_symbolic_dim, aval.shape)):
+            raise _UnsupportedValueError(
+                f"the shape of {aval.str_short(True)} is symbolic; jaxsimp needs static shapes"
+            )
+        return ArrayType(_dtype_name(aval.dtype), tuple(map(int, aval.shape)))
+    if isinstance(aval, AbstractRef):
+        return _array_type(aval.inner_aval)._replace(is_ref=True)
+    if isinstance(aval, core.AbstractToken):
+        return ArrayType("token", ())
+    raise _UnsupportedValueError(f"values of type {aval} are not supported")
+
+
+def _user_line(traceback: Any) -> Source | None:
+    for code, offset in zip(*traceback.raw_frames()):
+        if source_info_util.is_user_filename(code.co_filename):
+            return Source(code.co_filename, traceback.code_addr2line(code, offset))
+    return None

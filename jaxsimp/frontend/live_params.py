@@ -1,0 +1,98 @@
+"""Live parameters whose meaning lies inside JAX's own objects, taken apart into the spelling of `spelling.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+from jax._src import debugging
+from jax._src.state import indexing
+
+from jaxsimp.concrete import Opaque
+
+Params = dict[str, Any]
+
+
+def _scan(params: Params, eqn: Any) -> None:
+    # Outputs that JAX forwards are marked in ft_out, but appear in neither the equation nor its body.
+    if "ft_in" in params:
+        consts, carry, _ = params.pop("ft_in").unpack()
+        del params["ft_out"]
+        params.update(num_consts=len(consts), num_carry=len(carry))
+
+
+def _thunk(function: Any) -> Opaque:
+    return Opaque(function.debug_info.func_name, function)
+
+
+def _custom_jvp_call(params: Params, eqn: Any) -> None:
+    params["jvp"] = _thunk(params.pop("jvp_jaxpr_fun"))
+
+
+def _custom_vjp_call(params: Params, eqn: Any) -> None:
+    params.update(
+        fwd=_thunk(params.pop("fwd_jaxpr_thunk")),
+        bwd=_thunk(params["bwd"]),
+        out_trees=Opaque("out_trees", params["out_trees"]),
+    )
+
+
+def _callback(params: Params, eqn: Any) -> None:
+    params["callback"] = Opaque("callback", params["callback"])
+
+
+def _debug_callback(params: Params, eqn: Any) -> None:
+    params["ordered"] = params.pop("effect") is debugging.ordered_debug_effect
+    _callback(params, eqn)
+
+
+def _debug_print(params: Params, eqn: Any) -> None:
+    jax_debugging: Any = debugging
+    options = params.pop("fmt"), dict(params.pop("np_printoptions")), params.pop("has_placeholders")
+    show = partial(jax_debugging._format_print_callback, *options, params.pop("logging_record"))
+    params["callback"] = jax_debugging._make_flat_callback(params.pop("in_tree"), show, params.pop("static_args"))
+    _callback(params, eqn)
+
+
+def _random(params: Params, eqn: Any) -> None:
+    with eqn.ctx.manager:
+        params["partitionable"] = jax.threefry_partitionable.value
+
+
+def _key_impl(params: Params, eqn: Any) -> None:
+    params["impl"] = params["impl"].tag
+
+
+def _axis_index(index: Any) -> tuple[int | None, Any, int] | None:
+    if not isinstance(index, indexing.Slice):
+        return None
+    return (None if index.is_dynamic_start else index.start), index.size, index.stride
+
+
+def _ref_access(params: Params, eqn: Any) -> None:
+    tree = params["tree"]
+    transforms = tree.unflatten(eqn.invars[len(eqn.invars) - tree.num_leaves :])
+    if all(isinstance(transform, indexing.NDIndexer) for transform in transforms):
+        del params["tree"]
+        params["indexers"] = tuple(tuple(map(_axis_index, transform.indices)) for transform in transforms)
+
+
+# Each edits a copy of the equation's parameters in place.
+UNPACKERS: dict[str, Callable[[Params, Any], None]] = {
+    "addupdate": _ref_access,
+    "custom_jvp_call": _custom_jvp_call,
+    "custom_vjp_call": _custom_vjp_call,
+    "debug_callback": _debug_callback,
+    "debug_print": _debug_print,
+    "get": _ref_access,
+    "io_callback": _callback,
+    "pure_callback": _callback,
+    "random_bits": _random,
+    "random_seed": _key_impl,
+    "random_split": _random,
+    "random_wrap": _key_impl,
+    "scan": _scan,
+    "swap": _ref_access,
+}

@@ -1,0 +1,143 @@
+"""The one spelling of an equation, whichever release of JAX made it and whether it came live or as text.
+
+Values are as `jaxsimp.concrete` describes. Named tuples are plain tuples in this order:
+
+    gather               (offset_dims, collapsed_slice_dims, start_index_map, operand_batching_dims,
+                          start_indices_batching_dims)
+    scatter*             (update_window_dims, inserted_window_dims, scatter_dims_to_operand_dims, operand_batching_dims,
+                          scatter_indices_batching_dims)
+    conv_general_dilated (lhs_spec, rhs_spec, out_spec)
+    custom_linear_solve  (matvec, vecmat, solve, transpose_solve), both for `jaxprs` and for `const_lengths`
+
+The parameters in `_IRRELEVANT` are dropped and those in `_DEFAULTS` are always present. All others are kept, so that a
+rule can refuse one that it does not know. Beyond that:
+
+    jit                  jaxpr. It also stands for `pjit`, `xla_call`, a `cond` on the platform (the CPU's branch), and
+                         a primitive that the front end expanded.
+    scan                 jaxpr, length, num_carry, num_consts, reverse, unroll
+    cond                 branches
+    remat2               jaxpr
+    custom_jvp_call      call_jaxpr, num_consts, symbolic_zeros, and the `Opaque` jvp
+    custom_vjp_call      call_jaxpr, num_consts, symbolic_zeros, and the `Opaque`s fwd, bwd and out_trees
+    broadcast_in_dim     broadcast_dimensions, shape
+    random_bits          bit_width, num_streams, partitionable, shape
+    random_split         partitionable, shape
+    random_seed, _wrap   impl, the tag in the key's dtype, such as "fry"
+    pure_callback        callback, an `Opaque` whose value takes flat arrays and returns a sequence of them
+    io_callback          callback, ordered
+    debug_callback       callback, ordered. It also stands for `debug_print`.
+    get, swap, addupdate indexers, applied in turn. Each has an entry for each axis: `None` takes an integer scalar or
+                         array from the operands; `(start, size, stride)` is a slice, whose start is taken from the
+                         operands if it is `None`. Those operands follow the ref and the stored value, in order.
+    platform_index       never appears: it becomes a `convert_element_type` of the CPU's index.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from jaxsimp.concrete import ArrayType, Atom, Eqn, Literal, Source, Var
+from jaxsimp.errors import UnsupportedError
+
+USES_THREEFRY_FLAG = frozenset({"random_bits", "random_split"})
+
+_RENAMED = {"pjit": "jit", "debug_print": "debug_callback"}
+
+# These never affect a result on one CPU. The first entry applies to every primitive.
+_IRRELEVANT = {
+    "*": "accuracy out_sharding sharding",
+    "jit": "compiler_options_kvs ctx_mesh donated_invars in_layouts in_shardings inline keep_unused name out_layouts "
+    "out_shardings",
+    "closed_call": "name",
+    "eval_jaxpr": "name",
+    "custom_jvp_call": "name",
+    "custom_vjp_call": "name",
+    "remat2": "differentiated policy prevent_cse",
+    "name": "name",
+    "convert_element_type": "weak_type",
+    "device_put": "copy_semantics devices srcs",
+    "sharding_constraint": "context_mesh layout unconstrained_dims",
+    "layout_constraint": "layout",
+    "reshard": "concrete_mesh dst_sharding",
+    "new_ref": "kind memory_space",
+    "pure_callback": "result_avals vmap_method",
+    "io_callback": "result_avals",
+    "debug_callback": "partitioned",
+}
+_IRRELEVANT_EVERYWHERE = frozenset(_IRRELEVANT["*"].split())
+_IRRELEVANT_TO = {primitive: _IRRELEVANT_EVERYWHERE.union(names.split()) for primitive, names in _IRRELEVANT.items()}
+
+# What printing leaves out, and what one release has and another lacks.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "broadcast_in_dim": {"broadcast_dimensions": ()},
+    "custom_jvp_call": {"num_consts": 0},
+    "custom_vjp_call": {"num_consts": 0},
+    "dot_general": {"preferred_element_type": None},
+    "mul": {"out_dtype": None},
+    "random_bits": {"num_streams": 1},
+}
+
+
+def is_irrelevant(primitive: str, parameter: str) -> bool:
+    return parameter in _IRRELEVANT_TO.get(_RENAMED.get(primitive, primitive), _IRRELEVANT_EVERYWHERE)
+
+
+def spell(
+    primitive: str, params: dict[str, Any], invars: tuple[Atom, ...], outvars: tuple[Var, ...], source: Source | None
+) -> Eqn:
+    """Makes an equation from parameters that are already plain data, with the irrelevant ones left out."""
+    primitive = _RENAMED.get(primitive, primitive)
+    if primitive in _DEFAULTS:
+        params = _DEFAULTS[primitive] | params
+    eqn = Eqn(primitive, params, invars, outvars, source)
+    respell = _RESPELLINGS.get(primitive)
+    return respell(eqn) if respell else eqn
+
+
+def _without(eqn: Eqn, name: str) -> Eqn:
+    return replace(eqn, params={key: value for key, value in eqn.params.items() if key != name})
+
+
+def _drop_precision(eqn: Eqn) -> Eqn:
+    """The CPU ignores a level of precision. A named algorithm may round its operands, so that is kept."""
+    precision = eqn.params.get("precision")
+    levels = precision if isinstance(precision, tuple) else (precision,)
+    is_level = all(level in (None, "DEFAULT", "HIGH", "HIGHEST") for level in levels)
+    return _without(eqn, "precision") if is_level else eqn
+
+
+def _cpu_index(platforms: tuple[tuple[str, ...] | None, ...], source: Source | None) -> int:
+    for index, names in enumerate(platforms):
+        if names is None or "cpu" in names:
+            return index
+    raise UnsupportedError(f"platform_dependent has no branch for the CPU, only for {platforms}, at {source}")
+
+
+def _platform_index(eqn: Eqn) -> Eqn:
+    index = Literal(np.array(_cpu_index(eqn.params["platforms"], eqn.source), np.int32), ArrayType("int32", ()))
+    return Eqn("convert_element_type", {"new_dtype": "int32"}, (index,), eqn.outvars, eqn.source)
+
+
+def _cond(eqn: Eqn) -> Eqn:
+    """Drops other platforms' branches, which may hold primitives that mean nothing on a CPU."""
+    if "branches_platforms" not in eqn.params:
+        return eqn
+    platforms = eqn.params["branches_platforms"]
+    if platforms is None:
+        return _without(eqn, "branches_platforms")
+    branch = eqn.params["branches"][_cpu_index(platforms, eqn.source)]
+    return Eqn("jit", {"jaxpr": branch}, eqn.invars[1:], eqn.outvars, eqn.source)
+
+
+_RESPELLINGS: dict[str, Callable[[Eqn], Eqn]] = {
+    "cond": _cond,
+    "conv_general_dilated": _drop_precision,
+    "dot_general": _drop_precision,
+    "dot_general_ext": _drop_precision,
+    "platform_index": _platform_index,
+    "ragged_dot_general": _drop_precision,
+}
