@@ -1,0 +1,342 @@
+r"""SimpIR: pure loop nests over scalars, with static sizes.
+
+    type   ::= Float32 | Int32 | Bool | ... | (Fin n)=>type
+    atom   ::= variable | constant | table
+    index  ::= an affine form with bounds (see `index.py`)
+    block  ::= \params. stmt* results
+    stmt   ::= outs = Prim op atom*               an operation of the machine on scalars
+             | outs = Apply function atom*        a call, such as `sin`
+             | outs = Ordinal index               an index as an integer
+             | outs = InRange index lo hi         a test on an index
+             | outs = Load array index*           one element
+             | outs = Stack atom*                 an array of the given rows
+             | outs = Blank                       an array whose elements are yet to be written
+             | outs = For n block                 independent iterations, whose results are reduced or stacked
+             | outs = Fold n init* block          iterations in order, with carries and stacked results
+             | outs = While init* block           iterations in order, while the first carry is true
+             | outs = Case selector block*        one of the blocks
+             | outs = Update array sizes block    the array with some elements replaced or accumulated
+             | outs = External symbol atom*       a call to code that is not ours
+
+Every `Load` and `Update` is in bounds by the bounds of its indices, so any of them may run early or needlessly.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsimp.concrete import Source
+from jaxsimp.dtypes import DType
+from jaxsimp.index import Index, Term
+from jaxsimp.operators import Operators
+
+Shape = tuple[int, ...]
+_serial = itertools.count()
+
+
+class Atom(Operators, Term):
+    """A scalar or an array. Atoms are equal only to themselves; `lanes` is over 1 only in vectorised Imp."""
+
+    __slots__ = ("dtype", "lanes", "shape", "stmt")
+    dtype: DType
+    shape: Shape
+    lanes: int
+    stmt: Stmt | None  # the statement that binds it, as a result or as a parameter of a block
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+class Var(Atom):
+    __slots__ = ()
+
+    def __init__(self, dtype: DType, shape: Shape = (), level: int = 1, lanes: int = 1) -> None:
+        self.dtype, self.shape, self.level, self.lanes, self.stmt = dtype, shape, level, lanes, None
+        self.key, self.lo, self.hi = (next(_serial), 0), dtype.lo, dtype.hi
+
+
+class Const(Atom):
+    """A scalar constant. Make them with `scalars.const`, which shares them."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any, dtype: DType) -> None:
+        self.value, self.dtype, self.shape, self.level, self.lanes, self.stmt = value, dtype, (), 1, 1, None
+
+
+class Table(Atom):
+    """A constant array, C-contiguous."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: np.ndarray, dtype: DType) -> None:
+        self.value, self.dtype, self.shape, self.level, self.lanes, self.stmt = value, dtype, value.shape, 1, 1, None
+
+
+Operand = Any  # an Atom or an Index; which, each statement says
+
+
+class Block:
+    __slots__ = ("has_effects", "level", "may_not_return", "params", "results", "stmts")
+
+    def __init__(self, params: Sequence[Var], stmts: list[Stmt], results: Sequence[Operand]) -> None:
+        self.params, self.stmts, self.results = tuple(params), stmts, tuple(results)
+        self.level = 1  # the scopes outside it that it needs
+        self.has_effects = self.may_not_return = False
+
+    def walk(self) -> Iterator[Stmt]:
+        """Every statement, nested ones included, each before those inside it."""
+        pending = self.stmts[::-1]
+        while pending:
+            stmt = pending.pop()
+            yield stmt
+            for block in reversed(stmt.blocks):
+                pending += block.stmts[::-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A block that refers to nothing outside itself but tables."""
+
+    name: str
+    body: Block
+    inline: bool = True  # false for rarely reached code, which is best kept out of its callers' loops
+
+
+class Stmt:
+    """`outs` are what it binds, `args` its operands outside `blocks`."""
+
+    __slots__ = ("_reads", "args", "outs", "source")
+    args: tuple[Operand, ...]
+    outs: tuple[Var, ...]
+    source: Source | None
+    blocks: tuple[Block, ...] = ()
+    has_effects = False  # true only in Imp, for what writes to memory
+    may_not_return = False
+
+    def __init__(self, args: Sequence[Operand]) -> None:
+        self.args = tuple(args)
+        self._reads: tuple[Var, ...] | None = None
+
+    @property
+    def reads(self) -> tuple[Var, ...]:
+        """The variables that it takes from outside itself."""
+        if self._reads is None:
+            found = dict.fromkeys(variables_of(self.args))
+            for block in self.blocks:
+                found.update(free_variables(block))
+            self._reads = tuple(found)
+        return self._reads
+
+    def forget_reads(self) -> None:
+        self._reads = None
+
+
+def variables_of(operands: Sequence[Operand]) -> list[Var]:
+    found = []
+    for operand in operands:
+        if type(operand) is Var:
+            found.append(operand)
+        elif type(operand) is Index and operand.terms:
+            found += operand.variables()
+    return found
+
+
+def free_variables(block: Block) -> dict[Var, None]:
+    bound = set(block.params)
+    free: dict[Var, None] = {}
+    for stmt in block.stmts:
+        for var in stmt.reads:
+            if var not in bound:
+                free[var] = None
+        bound.update(stmt.outs)
+    free.update((var, None) for var in variables_of(block.results) if var not in bound)
+    return free
+
+
+class Prim(Stmt):
+    """One of the operations in `scalars.py`."""
+
+    __slots__ = ("op",)
+
+    def __init__(self, op: str, args: tuple[Atom, ...]) -> None:
+        self.op, self.args, self._reads = op, args, None
+
+
+class Apply(Stmt):
+    __slots__ = ("function",)
+
+    def __init__(self, function: Function, args: Sequence[Atom]) -> None:
+        super().__init__(args)
+        self.function = function
+
+
+class Ordinal(Stmt):
+    """`args` is one index, which fits the result's type."""
+
+    __slots__ = ()
+
+
+class InRange(Stmt):
+    """Whether `lo <= args[0] <= hi`."""
+
+    __slots__ = ("hi", "lo")
+
+    def __init__(self, index: Index, lo: int, hi: int) -> None:
+        super().__init__((index,))
+        self.lo, self.hi = lo, hi
+
+
+class Load(Stmt):
+    """`args` is the array, then an index for each of its axes."""
+
+    __slots__ = ()
+
+
+class Stack(Stmt):
+    __slots__ = ()
+
+
+class Blank(Stmt):
+    __slots__ = ()
+
+
+class Nested(Stmt):
+    """A statement that holds blocks."""
+
+    __slots__ = ("blocks", "has_effects", "may_not_return")
+
+    def __init__(self, args: Sequence[Operand], blocks: Sequence[Block]) -> None:
+        super().__init__(args)
+        self.blocks = tuple(blocks)
+        self.has_effects = any(block.has_effects for block in blocks)
+        self.may_not_return = any(block.may_not_return for block in blocks)
+        for block in blocks:
+            for param in block.params:
+                param.stmt = self
+
+    @property
+    def body(self) -> Block:
+        return self.blocks[0]
+
+
+class Reduction(NamedTuple):
+    """A commutative monoid on tuples of scalars. `combiner` takes two such tuples, one after the other."""
+
+    combiner: Function
+    neutral: tuple[Const, ...]
+
+
+class For(Nested):
+    """The body takes the index. Its first results go to the `reductions` in turn; the rest are stacked.
+
+    `axes` says, for each stacked result, at which of its axes the loop's index goes.
+    """
+
+    __slots__ = ("axes", "reductions", "size")
+
+    def __init__(self, size: int, body: Block, reductions: Sequence[Reduction], axes: Sequence[int]) -> None:
+        super().__init__((), (body,))
+        self.size, self.reductions, self.axes = size, tuple(reductions), tuple(axes)
+
+    @property
+    def index(self) -> Var:
+        return self.body.params[0]
+
+    @property
+    def num_reduced(self) -> int:
+        return len(self.outs) - len(self.axes)
+
+    def reduction_slices(self) -> Iterator[tuple[Reduction, slice]]:
+        """Each reduction with its place among the results."""
+        start = 0
+        for reduction in self.reductions:
+            yield reduction, slice(start, start := start + len(reduction.neutral))
+
+
+class Fold(Nested):
+    """The body takes the index and the carries, and gives the next carries and then what is to be stacked."""
+
+    __slots__ = ("reverse", "size")
+
+    def __init__(self, size: int, inits: Sequence[Atom], body: Block, reverse: bool) -> None:
+        super().__init__(inits, (body,))
+        self.size, self.reverse = size, reverse
+
+    @property
+    def index(self) -> Var:
+        return self.body.params[0]
+
+    @property
+    def carries(self) -> tuple[Var, ...]:
+        return self.body.params[1:]
+
+
+class While(Nested):
+    """The body takes the carries and gives the next ones. It runs as long as the first is true."""
+
+    __slots__ = ()
+
+    def __init__(self, inits: Sequence[Atom], body: Block) -> None:
+        super().__init__(inits, (body,))
+        self.may_not_return = True
+
+    @property
+    def carries(self) -> tuple[Var, ...]:
+        return self.body.params
+
+
+class Case(Nested):
+    """`args[0]` is a bool or an integer that numbers a block. Any other number means the last."""
+
+    __slots__ = ()
+
+
+class Update(Nested):
+    """For each point of `sizes` in row-major order, the body gives `(guard, value, *position)`.
+
+    Where the guard holds, the value replaces the element of `args[0]` at that position, or is merged into it by
+    `combiner`. Along an `independent` axis, with the axes before it fixed, no two points have the same position.
+    """
+
+    __slots__ = ("combiner", "independent", "sizes")
+
+    def __init__(
+        self, base: Atom, sizes: Shape, independent: Sequence[bool], combiner: Function | None, body: Block
+    ) -> None:
+        super().__init__((base,), (body,))
+        self.sizes, self.independent, self.combiner = sizes, tuple(independent), combiner
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """Code that is not ours. It takes a pointer to each argument, as Fortran does; arrays are row-major.
+
+    If it `may_fail`, its first argument is an int32 token. A non-zero value left there ends the program.
+    """
+
+    name: str
+    address: Callable[[], int]
+    may_fail: bool = False
+
+
+class External(Stmt):
+    """The results are what the symbol leaves in the arguments at the positions `writes`."""
+
+    __slots__ = ("symbol", "writes")
+    may_not_return = True
+
+    def __init__(self, symbol: Symbol, args: Sequence[Atom], writes: Sequence[int]) -> None:
+        super().__init__(args)
+        self.symbol, self.writes = symbol, tuple(writes)
