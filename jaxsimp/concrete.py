@@ -6,7 +6,7 @@ name, an enum member is its name, and a list or named tuple is a tuple.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -69,6 +69,13 @@ class Eqn:
     outvars: tuple[Var, ...]
     source: Source | None = None
 
+    def bodies(self) -> Iterator[Jaxpr]:
+        """The jaxprs among the parameters."""
+        for value in self.params.values():
+            for item in value if isinstance(value, tuple) else (value,):
+                if isinstance(item, Jaxpr):
+                    yield item
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Jaxpr:
@@ -77,6 +84,12 @@ class Jaxpr:
     eqns: tuple[Eqn, ...]
     outvars: tuple[Atom, ...]
     consts: tuple[np.ndarray, ...] | None = ()  # one for each constvar, or None where the source lacks them
+
+    def __repr__(self) -> str:
+        """Text that parses back to the same."""
+        from jaxsimp.frontend.printer import format_jaxpr
+
+        return format_jaxpr(self)
 
 
 def variable_name(number: int) -> str:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from jaxsimp.concrete import Jaxpr
+from jaxsimp.errors import ParseError
 from jaxsimp.frontend.constants import with_consts
+from jaxsimp.frontend.late_expansion import Expander
+from jaxsimp.frontend.syntax import MAX_CHARACTERS
+from jaxsimp.frontend.text import parse
 from jaxsimp.frontend.user_rules import register_rule
 
-__all__ = ["read", "register_rule"]
+__all__ = ["parse", "read", "register_rule"]
 
 
 def read(
@@ -18,10 +24,29 @@ def read(
     has_rule: Callable[[str], bool] = lambda name: True,
     threefry_partitionable: bool | None = None,
 ) -> Jaxpr:
+    """Converts a live `Jaxpr`, `ClosedJaxpr` or `Traced`, text, a file of text, or a `concrete.Jaxpr`.
+
+    `consts` gives the constvars' values; where neither it nor the source does, the result's `consts` is None.
+    A primitive that `has_rule` denies is replaced by JAX's own definition of it, if there is one.
+    `threefry_partitionable` says which random stream text means, and is needed only for text that may be old.
+    """
+    if isinstance(source, os.PathLike):
+        source = parse(_read_text(Path(source)), threefry_partitionable, name=os.fspath(source))
+    elif isinstance(source, str):
+        source = parse(source, threefry_partitionable)
     if isinstance(source, Jaxpr):
-        jaxpr = source
+        jaxpr = Expander(has_rule).jaxpr(source)
     else:
         from jaxsimp.frontend.live import Converter  # Imports JAX, which text does not need.
 
         jaxpr = Converter(has_rule).program(source)
     return jaxpr if consts is None else with_consts(jaxpr, consts)
+
+
+def _read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_CHARACTERS:
+        raise ParseError(f"{path} is longer than the limit of {MAX_CHARACTERS:,} bytes")
+    try:
+        return path.read_text(encoding="utf-8")
+    except UnicodeDecodeError as error:
+        raise ParseError(f"{path} is not UTF-8 text: {error}") from None

@@ -8,7 +8,14 @@ from functools import cache
 from typing import Any
 
 import jax
+from jax._src import core
 from jax._src.interpreters import mlir, partial_eval
+from jax._src.random import prng
+from jax._src.state.types import AbstractRef
+
+from jaxsimp.concrete import ArrayType
+from jaxsimp.errors import UnsupportedError
+from jaxsimp.frontend.constants import numpy_dtype
 
 _WIDE_DTYPES = ("float64", "int64", "uint64", "complex128")
 
@@ -42,3 +49,22 @@ def trace(function: Callable[..., Any], params: Mapping[str, Any], ins: Sequence
 def lower_high_level(closed: Any) -> Any:
     """Replaces high-level primitives, such as the fuser's `fusible`, by what they stand for."""
     return partial_eval.lower_jaxpr2(closed) if closed.is_high else closed
+
+
+def key_impl(tag: str) -> Any:
+    """The generator whose keys have the dtype `key<tag>`."""
+    for impl in prng.prngs.values():
+        if impl.tag == tag:
+            return impl
+    raise UnsupportedError(f"jax {jax.__version__} has no random keys of type key<{tag}>")
+
+
+def live_dtype(name: str) -> Any:
+    return prng.KeyTy(key_impl(name[len("key<") : -1])) if name.startswith("key<") else numpy_dtype(name)
+
+
+def abstract_value(type_: ArrayType) -> Any:
+    if type_.dtype == "token":
+        return core.abstract_token
+    array = core.ShapedArray(type_.shape, live_dtype(type_.dtype))
+    return AbstractRef(array) if type_.is_ref else array

@@ -185,7 +185,7 @@ class Converter:
 
 
 def _plain_leaf(value: Any) -> Any:
-    if isinstance(value, enum.Enum):
+    if isinstance(value, enum.Enum | core.Primitive):
         return value.name
     if isinstance(value, np.dtype | ExtendedDType):
         return _dtype_name(value)

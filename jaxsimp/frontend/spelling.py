@@ -58,12 +58,15 @@ _IRRELEVANT = {
     "custom_vjp_call": "name",
     "remat2": "differentiated policy prevent_cse",
     "name": "name",
+    "conj": "_input_dtype input_dtype",
+    "reduce": "computation",
     "convert_element_type": "weak_type",
     "device_put": "copy_semantics devices srcs",
     "sharding_constraint": "context_mesh layout unconstrained_dims",
     "layout_constraint": "layout",
     "reshard": "concrete_mesh dst_sharding",
-    "new_ref": "kind memory_space",
+    "new_ref": "kind memory_space pin",
+    "empty_ref": "memory_space pin ty",
     "pure_callback": "result_avals vmap_method",
     "io_callback": "result_avals",
     "debug_callback": "partitioned",
@@ -79,6 +82,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "dot_general": {"preferred_element_type": None},
     "mul": {"out_dtype": None},
     "random_bits": {"num_streams": 1},
+    "svd": {"algorithm": None},
+    "top_k": {"is_stable": True},
 }
 
 

@@ -1,0 +1,60 @@
+"""Expands primitives in a jaxpr that is already plain data, as `live.py` does while it converts."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from jaxsimp.concrete import Eqn, Jaxpr
+from jaxsimp.errors import Error
+from jaxsimp.frontend.spelling import is_irrelevant
+from jaxsimp.frontend.user_rules import USER_RULES
+
+
+class Expander:
+    """Imports JAX only on meeting a primitive that has a user's rule or no rule at all."""
+
+    def __init__(self, has_rule: Callable[[str], bool]) -> None:
+        self._has_rule = has_rule
+        self._done: dict[Jaxpr, Jaxpr] = {}
+
+    def jaxpr(self, jaxpr: Jaxpr) -> Jaxpr:
+        if jaxpr not in self._done:
+            eqns = tuple(map(self._eqn, jaxpr.eqns))
+            self._done[jaxpr] = jaxpr if eqns == jaxpr.eqns else replace(jaxpr, eqns=eqns)
+        return self._done[jaxpr]
+
+    def _eqn(self, eqn: Eqn) -> Eqn:
+        if eqn.primitive in USER_RULES:
+            return self._expand(eqn, USER_RULES[eqn.primitive], dict(eqn.params))
+        if not self._has_rule(eqn.primitive):
+            return self._expand_as_jax_would(eqn)
+        if all(self.jaxpr(body) is body for body in eqn.bodies()):
+            return eqn
+        return replace(eqn, params={key: self._value(value) for key, value in eqn.params.items()})
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(self._value, value))
+        return self.jaxpr(value) if isinstance(value, Jaxpr) else value
+
+    def _expand_as_jax_would(self, eqn: Eqn) -> Eqn:
+        from jaxsimp.frontend import expansion
+
+        function = expansion.lowering_function(expansion.primitives_by_name().get(eqn.primitive))
+        if function is None:
+            return eqn
+        dropped = {key: None for key in inspect.signature(function).parameters if is_irrelevant(eqn.primitive, key)}
+        try:
+            return self._expand(eqn, function, dropped | dict(eqn.params))
+        except Error:
+            return eqn  # It needs the parameters as they were bound. ToSimp will say that it has no rule.
+
+    def _expand(self, eqn: Eqn, function: Callable[..., Any], params: dict[str, Any]) -> Eqn:
+        from jaxsimp.frontend import expansion, live
+
+        ins, outs = ([expansion.abstract_value(atom.type) for atom in atoms] for atoms in (eqn.invars, eqn.outvars))
+        body = live.Converter(self._has_rule).expand(eqn, function, params, ins, outs)
+        return replace(eqn, primitive="jit", params={"jaxpr": body})

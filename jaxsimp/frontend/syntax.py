@@ -1,0 +1,175 @@
+"""Text to a syntax tree, in which names are not yet resolved and parameters are still text."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from importlib import resources
+from typing import Any, NamedTuple
+
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
+
+from jaxsimp.errors import ParseError
+
+MAX_CHARACTERS = 256 * 2**20
+_MAX_BRACKETS_IN_A_PARAMETER = 24
+
+_COLOUR = r"\x1b\[[\d;]*m"
+_NOISE = re.compile(rf"\A\ufeff|{_COLOUR}|```\w*|(?<!\S)#.*")
+
+
+class Statement(NamedTuple):
+    binders: list[Token]
+    primitive: Token
+    parameters: list[Parameter]
+    operands: list[Token]
+
+
+class RefAccess(NamedTuple):
+    primitive: str
+    binders: list[Token]
+    place: Token  # such as `b[1,2:]`
+    operands: list[Token]
+
+
+class Parameter(NamedTuple):
+    key: Token
+    value: Token | Program | list[Token | Program] | None
+
+
+class Lambda(NamedTuple):
+    start: Token
+    constvars: list[Token]  # binders, each perhaps followed by its value
+    invars: list[Token]
+    statements: list[Statement | RefAccess]
+    results: list[Token]
+
+
+class Program(NamedTuple):
+    definitions: list[tuple[Token, Lambda]]
+    main: Lambda
+
+
+class Document:
+    """Jaxpr text without its decoration: colour codes, comments and Markdown fences. Line numbers are unchanged."""
+
+    def __init__(self, text: str, name: str) -> None:
+        if len(text) > MAX_CHARACTERS:
+            raise ParseError(f"{name} is longer than the limit of {MAX_CHARACTERS:,} characters")
+        self.name = name
+        self.text = _NOISE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+    def error(self, message: str, at: Token | int) -> ParseError:
+        offset = at if isinstance(at, int) else at.start_pos or 0
+        line, start = self.text.count("\n", 0, offset) + 1, self.text.rfind("\n", 0, offset) + 1
+        column = offset - start + 1
+        start = max(start, offset - 80)
+        shown = self.text[start : offset + 80].partition("\n")[0].replace("\t", " ")
+        caret = " " * (offset - start) + "^"
+        return ParseError(f"{self.name}:{line}:{column}: {message}\n  {shown}\n  {caret}", line, column)
+
+    def syntax_tree(self) -> Program:
+        try:
+            program: Any = _parser().parse(self.text)
+        except UnexpectedToken as error:
+            offset = len(self.text.rstrip()) if error.token.type == "$END" else error.token.start_pos
+            raise self.error(self._diagnose(offset, error.accepts or error.expected), offset) from None
+        except UnexpectedCharacters as error:
+            raise self.error(self._diagnose(error.pos_in_stream, error.allowed), error.pos_in_stream) from None
+        assert isinstance(program, Program)
+        return program
+
+    def _diagnose(self, offset: int, expected: set[str]) -> str:
+        before, rest = self.text[:offset], self.text[offset:]
+        has_another = re.search(r"\{\s*lambda\b", rest)
+        if not before.strip():
+            if has_another:
+                return "there is other text before the jaxpr; remove it, or start its lines with #"
+            is_file_name = re.fullmatch(r"\S+\.\w+", rest)
+            return "expected a jaxpr, which starts with `{ lambda`" + "; give a file as a Path" * bool(is_file_name)
+        if not rest.strip():
+            return "the text ends before the jaxpr does; was it cut short?"
+        if (
+            before.rstrip().endswith("}")
+            and before.count("{") == before.count("}")
+            and "_END_DEFINITION" not in expected
+        ):
+            if has_another:
+                return "there is a second jaxpr; give one at a time"
+            return "there is other text after the jaxpr; remove it, or start its lines with #"
+        if re.match(r"\s*\{\s*lambda[\w\s]*;\s*\w[\w\s]*\.\s*let", self.text):
+            return "the variables have no types, as before jax 0.2.21 or with print_shapes=False; print it with types"
+        wanted = sorted({_DESCRIPTIONS[name] for name in expected if name in _DESCRIPTIONS})
+        return f"expected {' or '.join(wanted) or 'the end of the jaxpr'}, but found `{rest.split(None, 1)[0][:40]}`"
+
+
+_DESCRIPTIONS = {
+    "BINDER": "a typed variable such as `a:f32[3]`",
+    "COMMA": "`,`",
+    "EQUAL": "`=`",
+    "KEY": "a parameter such as `axis=0`",
+    "LAMBDA": "`{ lambda`",
+    "NAME": "an operand",
+    "PLACE": "a ref such as `a[0]`",
+    "PRIMITIVE": "a primitive",
+    "RBRACE": "`}`",
+    "RPAR": "`)`",
+    "RSQB": "`]`",
+    "SEMICOLON": "`;`",
+    "TEXT": "a value with balanced brackets",
+    "_END_DEFINITION": "`in`",
+    "_IN": "`in (`",
+    "_LET": "`. let`",
+}
+
+
+class _TreeBuilder(Transformer[Token, Program]):
+    """Runs as the parser reduces, so that no generic tree is ever built."""
+
+    constvars = binders = statements = results = operands = parameters = staticmethod(list)
+    definition = staticmethod(tuple)
+
+    def program(self, parts: list[Any]) -> Program:
+        return Program(parts[:-1], parts[-1])
+
+    def jaxpr(self, parts: list[Any]) -> Lambda:
+        return Lambda(*parts)
+
+    def equation(self, parts: list[Any]) -> Statement:
+        return Statement(parts[:-3], *parts[-3:])
+
+    effect = equation
+
+    def parameter(self, parts: list[Any]) -> Parameter:
+        return Parameter(parts[0], parts[1] if len(parts) > 1 else None)
+
+    def bodies(self, parts: list[Any]) -> list[Token | Program]:
+        return [part for part in parts if getattr(part, "type", None) != "KEY"]
+
+    def get(self, parts: list[Token]) -> RefAccess:
+        return RefAccess("get", parts[:1], parts[1], [])
+
+    def swap(self, parts: list[Token]) -> RefAccess:
+        return RefAccess("swap", parts[:1], parts[1], parts[3:])
+
+    def store(self, parts: list[Token]) -> RefAccess:
+        return RefAccess("swap", [], parts[0], parts[1:])
+
+    def addupdate(self, parts: list[Token]) -> RefAccess:
+        return RefAccess("addupdate", [], parts[0], parts[1:])
+
+
+def _text_pattern() -> str:
+    """A parameter's value is whatever `str` gave: it runs to the next `key=` or `]` that is outside all brackets."""
+    quoted = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+    bracketed = "(?!)"
+    for _ in range(_MAX_BRACKETS_IN_A_PARAMETER):
+        bracketed = rf"""[(\[{{](?:[^()\[\]{{}}'"]++|{quoted}|['"]|{bracketed})*+[)\]}}]"""
+    return rf"(?<==)(?:{quoted}|<[^<>()\[\]\n]*>|[^()\[\]{{}}\s]|{bracketed}|\s++(?!\w+=|\]))++"
+
+
+@cache
+def _parser() -> Lark:
+    grammar = resources.files(__package__).joinpath("grammar.lark").read_text()
+    grammar += f"TEXT.2: /{_text_pattern()}/\n"
+    return Lark(grammar, start="program", parser="lalr", transformer=_TreeBuilder())

@@ -1,0 +1,151 @@
+"""The small pieces of printed text: types, literals and parameters. Each raises `ValueError` on bad text."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from jaxsimp.concrete import ArrayType, Opaque
+from jaxsimp.frontend.constants import key_words, numpy_dtype
+
+MAX_RANK = 64
+MAX_ELEMENTS = 2**56
+
+UNIT = ArrayType("bool", ())  # Until 2022 JAX had a unit value `*`, which carries nothing.
+
+_ARRAY = re.compile(r"~?(key<\w+>|\w+)(?:<\w+>)*\[(.*?)\]")
+_DTYPE = re.compile(r"(bf|f|i|u|c)(\d+(?:_\w+)?)")
+_KINDS = {"bf": "bfloat", "f": "float", "i": "int", "u": "uint", "c": "complex"}
+
+
+class SymbolicShapeError(ValueError):
+    pass
+
+
+@lru_cache(maxsize=4096)
+def parse_type(text: str) -> ArrayType:
+    if text in ("Tok", "token[]"):
+        return ArrayType("token", ())
+    if text == "*":
+        return UNIT
+    if text.startswith(("Ref", "MemRef")) and "{" in text:
+        return parse_type(text[text.index("{") + 1 : -1])._replace(is_ref=True)
+    match = _ARRAY.match(text)
+    if match is None:
+        raise ValueError(f"expected a type such as f32[3,4], but found {text}")
+    sizes = [size.partition("@")[0].strip() for size in match[2].split(",")] if match[2].strip() else []
+    if any(re.search("[A-Za-z]", size) for size in sizes):
+        raise SymbolicShapeError(f"the shape of {text} is symbolic; jaxsimp needs static shapes")
+    if not all(size.isdecimal() for size in sizes):
+        raise ValueError(f"the sizes in {text} must be whole numbers")
+    shape = tuple(map(int, sizes))
+    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) > MAX_ELEMENTS:
+        raise ValueError(f"the type is past the limit of {MAX_RANK} axes and 2**56 elements")
+    return ArrayType(_dtype(match[1]), shape)
+
+
+def _dtype(short: str) -> str:
+    if short in ("bool", "float0") or short.startswith("key<"):
+        return short
+    if match := _DTYPE.fullmatch(short):
+        name = _KINDS[match[1]] + match[2]
+        try:
+            numpy_dtype(name)
+        except TypeError:
+            pass
+        else:
+            return name
+    raise ValueError(f"unknown element type {short}; expected one such as f32, i32, u8, c64 or bool")
+
+
+def parse_scalar(text: str) -> bool | int | float | complex:
+    if text in ("True", "False", "*"):
+        return text == "True"
+    for number in (int, float, complex):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    raise ValueError(f"{text} is not a number")
+
+
+def parse_array(text: str, type_: ArrayType) -> np.ndarray:
+    """A scalar, or the elements of an array in row-major order between square brackets."""
+    dtype = numpy_dtype(type_.dtype) if type_.dtype != "token" and not type_.is_ref else None
+    if dtype is None:
+        raise ValueError(f"a value of type {type_} cannot be written down")
+    shape = (*type_.shape, key_words(type_.dtype)) if type_.dtype.startswith("key<") else type_.shape
+    if type_.dtype == "float0" or 0 in shape:
+        return np.zeros(shape, dtype)
+    if "..." in text:
+        raise ValueError(
+            f"printing lost the elements of this {type_} literal; write them in place of the dots, as in [1,2,3]"
+        )
+    elements = [parse_scalar(word) for word in re.findall(r"[^\s,\[\]]+", text)]
+    if len(elements) != math.prod(shape):
+        raise ValueError(f"{type_} needs {math.prod(shape)} elements, but there are {len(elements)}")
+    try:
+        with np.errstate(all="ignore"):
+            array = np.array(elements, dtype)
+        fits = "float" in dtype.name or dtype.kind == "c" or array.tolist() == elements
+    except (OverflowError, TypeError, ValueError):
+        fits = False
+    if not fits:
+        raise ValueError(f"{text[:40]} is not a value of type {type_}")
+    return array.reshape(shape)
+
+
+# Parameters are read as Python expressions, by walking their syntax. Nothing is ever evaluated.
+
+_ENUM_REPR = re.compile(r"<(\w+\.\w+): -?\d+>")
+_ENUM_MEMBER = re.compile(r"[A-Z]\w*\.([A-Za-z]\w*)")
+_WRAPPERS = re.compile(r"dtype|np\.\w+|Typed(Int|Float|Complex)")
+_NAMED_TUPLES = {
+    "ConvDimensionNumbers": "lhs_spec rhs_spec out_spec",
+    "GatherDimensionNumbers": "offset_dims collapsed_slice_dims start_index_map operand_batching_dims "
+    "start_indices_batching_dims",
+    "ScatterDimensionNumbers": "update_window_dims inserted_window_dims scatter_dims_to_operand_dims "
+    "operand_batching_dims scatter_indices_batching_dims",
+    "_LinearSolveTuple": "matvec vecmat solve transpose_solve",
+}
+
+
+@lru_cache(maxsize=4096)
+def parse_parameter(text: str) -> Any:
+    """Plain data where the text is that, and otherwise an `Opaque`."""
+    if match := re.fullmatch(r"<class '(?:jax\.)?numpy\.(\w+?)_?'>", text):
+        return match[1]
+    if re.fullmatch(r"key<\w+>", text):
+        return text
+    try:
+        return _data(ast.parse(_ENUM_REPR.sub(r"\1", text), mode="eval").body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return Opaque(text)
+
+
+def _data(node: ast.expr) -> Any:
+    match node:
+        case ast.Constant(value) if not isinstance(value, bytes) and value is not ...:
+            return value
+        case ast.Tuple(items) | ast.List(items):
+            return tuple(map(_data, items))
+        case ast.Name(name) if name not in ("inf", "nan"):
+            return name
+        case ast.Attribute() if member := _ENUM_MEMBER.fullmatch(ast.unparse(node)):
+            return member[1]
+        case ast.Call(ast.Name("Opaque"), [ast.Constant(str(text))], []):
+            return Opaque(text)
+        case ast.Call(ast.Name("Array"), [ast.Constant(str(elements)), ast.Constant(str(type_))], []):
+            return parse_array(elements, parse_type(type_))
+        case ast.Call(ast.Name(name), [], keywords) if name in _NAMED_TUPLES:
+            given, fields = {keyword.arg: _data(keyword.value) for keyword in keywords}, _NAMED_TUPLES[name].split()
+            if given.keys() <= set(fields):
+                return tuple(given.get(field, ()) for field in fields)  # Older releases had no batching dimensions.
+        case ast.Call(function, [argument], _) if _WRAPPERS.fullmatch(ast.unparse(function)):
+            return _data(argument)
+    return parse_scalar(ast.unparse(node).replace(" ", ""))
