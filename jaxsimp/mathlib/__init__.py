@@ -1,0 +1,1 @@
+"""Functions on scalars, written once on the builder. The back end runs the same code on SIMD vectors."""
