@@ -15,14 +15,25 @@ Rule = Callable[..., Atom | Sequence[Atom]]
 AnyRule = TypeVar("AnyRule", bound=Callable[..., Any])
 
 RULES: dict[str, Rule] = {}
+COMPLEX_RULES: dict[str, Callable[..., Any]] = {}
 
 
-def rule(*primitives: str) -> Callable[[AnyRule], AnyRule]:
+def _entering(table: dict[str, Any], primitives: Sequence[str]) -> Callable[[AnyRule], AnyRule]:
     def register(function: AnyRule) -> AnyRule:
-        RULES.update(dict.fromkeys(primitives, function))
+        table.update(dict.fromkeys(primitives, function))
         return function
 
     return register
+
+
+def rule(*primitives: str) -> Callable[[AnyRule], AnyRule]:
+    """The rule for equations on machine types. It also serves narrow types, which are widened for it."""
+    return _entering(RULES, primitives)
+
+
+def complex_rule(*primitives: str) -> Callable[[AnyRule], AnyRule]:
+    """The rule for equations with a complex operand or result, each of which is an `elements.complex.Complex`."""
+    return _entering(COMPLEX_RULES, primitives)
 
 
 def require(condition: object, expectation: str) -> None:
