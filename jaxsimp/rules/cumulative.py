@@ -1,0 +1,58 @@
+"""Running sums, products and extremes, in linear work."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from jaxsimp.builder import build_fold, build_for, in_range, monoid, select
+from jaxsimp.index import Index
+from jaxsimp.rules.checks import Ints, checked_rule, require_axis
+from jaxsimp.rules.layout import rev
+from jaxsimp.rules.reductions import arithmetic
+from jaxsimp.rules.slicing import Merge
+from jaxsimp.simp_ir import Atom
+
+_BLOCK = 256
+
+
+def cumulative(op: str, x: Atom, *, axis: int, reverse: bool = False) -> Atom:
+    return prefixes(x, axis, reverse, arithmetic(op, x.dtype), *monoid(op, x.dtype).neutral)
+
+
+def prefixes(x: Atom, axis: int, reverse: bool, merge: Merge, neutral: Atom) -> Atom:
+    """A long axis is cut into blocks. They are independent, and a sum's rounding errors grow only within one."""
+    require_axis(axis, x.ndim)
+    outer, length, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    running = partial(_running, inner, merge, neutral)
+    if length <= _BLOCK:
+        return build_for(outer, lambda *i: running(length, lambda k, j: x[*i, k, *j], reverse)[1])
+    if reverse:
+        return rev(prefixes(rev(x, dimensions=(axis,)), axis, False, merge, neutral), dimensions=(axis,))
+
+    def block(*i: Index) -> Sequence[Atom]:
+        # What the last block reads past the end reaches no result.
+        return running(_BLOCK, lambda k, j: x[*i[:-1], (i[-1] * _BLOCK + k).clamp(0, length - 1), *j], False)
+
+    totals, within = build_for((*outer, -(-length // _BLOCK)), block)
+    through = prefixes(totals, axis, False, merge, neutral)
+
+    def element(*indices: Index) -> Atom:
+        i, k, j = indices[:axis], indices[axis], indices[axis + 1 :]
+        earlier = through[*i, (k // _BLOCK - 1).clamp(0, length), *j]
+        return merge(select(in_range(k, lo=_BLOCK), earlier, neutral), within[*i, k // _BLOCK, k % _BLOCK, *j])
+
+    return build_for(x.shape, element)
+
+
+def _running(
+    shape: Ints, merge: Merge, neutral: Atom, length: int, term: Callable[[Index, Sequence[Index]], Atom], reverse: bool
+) -> Sequence[Atom]:
+    """The total and the stacked running totals of `length` rows of that shape."""
+
+    def step(k: Index, total: Atom) -> Sequence[Atom]:
+        return [build_for(shape, lambda *j: merge(total[j], term(k, j)))] * 2
+
+    return build_fold(length, [build_for(shape, lambda *_: neutral)], step, reverse)
+
+
+for _name, _op in {"sum": "add", "prod": "mul", "max": "max", "min": "min"}.items():
+    checked_rule(f"cum{_name}")(partial(cumulative, _op))

@@ -1,0 +1,134 @@
+"""Reductions along axes."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+from jaxsimp.builder import (
+    build_fold,
+    build_for,
+    build_monoid,
+    build_reduce,
+    const,
+    convert,
+    monoid,
+    ne,
+    ordinal,
+    prim,
+    select,
+)
+from jaxsimp.concrete import Opaque
+from jaxsimp.dtypes import BOOL, I32, I64, DType
+from jaxsimp.index import Index
+from jaxsimp.rules.axes import inserted, other_axes, pick, place, replaced
+from jaxsimp.rules.checks import (
+    Inliner,
+    Ints,
+    checked_rule,
+    keeping_types,
+    require_axes,
+    require_length,
+    require_one_shape,
+)
+from jaxsimp.rules.table import dtype_named, require
+from jaxsimp.scalars import OPS
+from jaxsimp.simp_ir import Atom, Reduction
+
+
+def _machine_op(op: str, dtype: DType) -> str:
+    if dtype is BOOL:
+        op = {"add": "or", "max": "or", "mul": "and", "min": "and"}.get(op, op)
+    require(dtype.numpy.kind in OPS[op].kinds, f"{op} is not defined on {dtype}")
+    return op
+
+
+def arithmetic(op: str, dtype: DType) -> Callable[[Atom, Atom], Atom]:
+    """A binary operation. On bools, sums and maxima are `or`, and products and minima are `and`."""
+    return partial(prim, _machine_op(op, dtype))
+
+
+def reduce_by(op: str, x: Atom, *, axes: Ints) -> Atom:
+    require_axes("axes", axes, x.ndim)
+    reduction = monoid(_machine_op(op, x.dtype), x.dtype)
+    kept, reduced = other_axes(x.ndim, axes), tuple(sorted(axes))
+
+    def element(*i: Index) -> Atom:
+        return build_reduce(pick(x.shape, reduced), reduction, lambda *j: x[place(i + j, kept + reduced)])
+
+    return build_for(pick(x.shape, kept), element)
+
+
+def arg_extreme(op: str, x: Atom, *, axes: Ints, index_dtype: str) -> Atom:
+    require_length(1, axes=axes)
+    require_axes("axes", axes, x.ndim)
+    (axis,), result_dtype = axes, dtype_named(index_dtype)
+    require(result_dtype.is_integer, "index_dtype must be an integer type")
+    require(x.shape[axis], "the axis must not be empty")
+    counter = I32 if x.shape[axis] <= I32.hi else I64
+    reduction = _first_extreme(op, x.dtype, counter)
+
+    def element(*i: Index) -> Atom:
+        _, position = build_reduce([x.shape[axis]], reduction, lambda j: [x[inserted(i, axis, j)], ordinal(j, counter)])
+        return convert(position, result_dtype)
+
+    return build_for(replaced(x.shape, axis), element)
+
+
+@cache
+def _first_extreme(op: str, dtype: DType, counter: DType) -> Reduction:
+    """The monoid on (value, position) that keeps the most extreme value. NaN beats all, and the first wins a tie."""
+
+    def holds(x: Atom, rival: Atom) -> Atom:
+        is_as_good = x >= rival if op == "max" else x <= rival
+        return is_as_good | ne(x, x) if dtype.is_float else is_as_good
+
+    def combine(x: Atom, i: Atom, y: Atom, j: Atom) -> Sequence[Atom]:
+        keeps = holds(x, y) & ((i < j) | ~holds(y, x))
+        return [select(keeps, x, y), select(keeps, i, j)]
+
+    return build_monoid(f"arg{op}", [*monoid(op, dtype).neutral, const(counter.hi, counter)], combine)
+
+
+@checked_rule("reduce")
+def reduce(*args: Atom, jaxpr: Inliner, dimensions: Ints, computation: Opaque | str | None = None) -> Sequence[Atom]:
+    operands, inits, combine = split_reducer(args, jaxpr)
+    shape = operands[0].shape
+    require_axes("dimensions", dimensions, len(shape))
+    kept, reduced = other_axes(len(shape), dimensions), tuple(sorted(dimensions))
+
+    def element(*i: Index) -> Sequence[Atom]:
+        def step(j: Sequence[Index], totals: Sequence[Atom]) -> Sequence[Atom]:
+            return combine(*totals, *(x[place((*i, *j), kept + reduced)] for x in operands))
+
+        return fold_points(pick(shape, reduced), inits, step)
+
+    return build_for(pick(shape, kept), element)
+
+
+def split_reducer(args: Sequence[Atom], jaxpr: Inliner) -> tuple[Sequence[Atom], Sequence[Atom], Inliner]:
+    """The arrays, the initial values and the checked function of a variadic reduction."""
+    operands, inits = args[: len(args) // 2], args[len(args) // 2 :]
+    require_one_shape(*operands)
+    is_matched = [(x.dtype, ()) for x in operands] == [(init.dtype, init.shape) for init in inits]
+    require(is_matched, "each operand needs a scalar initial value of its type")
+    return operands, inits, keeping_types(jaxpr, inits, "the reducer must give the types of the initial values")
+
+
+def fold_points(
+    sizes: Sequence[int], inits: Sequence[Atom], step: Callable[[Sequence[Index], Sequence[Atom]], Sequence[Atom]]
+) -> Sequence[Atom]:
+    """Folds `step(point, carries)` in row-major order, for a function that may not be commutative."""
+
+    def level(point: tuple[Index, ...], carries: Sequence[Atom]) -> Sequence[Atom]:
+        if len(point) == len(sizes):
+            return step(point, carries)
+        if sizes[len(point)] == 1:
+            return level((*point, Index(0)), carries)
+        return build_fold(sizes[len(point)], carries, lambda index, *inner: level((*point, index), inner))
+
+    return level((), inits)
+
+
+for _name, _op in {"sum": "add", "prod": "mul", **{op: op for op in ("max", "min", "and", "or", "xor")}}.items():
+    checked_rule(f"reduce_{_name}")(partial(reduce_by, _op))
+for _op in ("max", "min"):
+    checked_rule(f"arg{_op}")(partial(arg_extreme, _op))
