@@ -1,9 +1,12 @@
 """Matrix products and convolutions: a `for` over the result round a sum of products of two plain loads."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from jaxsimp.builder import build_for, build_reduce, const, convert, monoid
-from jaxsimp.dtypes import DType
+from jaxsimp.concrete import Opaque
+from jaxsimp.dtypes import F32, F64, DType
+from jaxsimp.errors import UnsupportedError
 from jaxsimp.index import Index
 from jaxsimp.rules.axes import other_axes, pick, place, replaced
 from jaxsimp.rules.checks import (
@@ -24,40 +27,75 @@ from jaxsimp.simp_ir import Atom
 DotDimensions = tuple[tuple[Ints, Ints], tuple[Ints, Ints]]
 
 
-def _result_dtype(lhs: Atom, rhs: Atom, preferred: str | None) -> DType:
-    if preferred is not None:
-        return dtype_named(preferred)
-    return max(lhs.dtype, rhs.dtype, key=lambda dtype: (dtype.is_float, dtype.bits, dtype.is_signed))
+# A CPU takes from a named algorithm only the type in which to compute.
+_ALGORITHMS = {
+    "F64_F64_F64": F64,
+    **dict.fromkeys(("F32_F32_F32", "BF16_BF16_F32", "BF16_BF16_F32_X3", "BF16_BF16_F32_X6"), F32),
+}
 
 
-def _sum_of_products(sizes: Ints, dtype: DType, factors: Callable[..., Sequence[Atom]]) -> Atom:
-    multiply = arithmetic("mul", dtype)
-    return build_reduce(sizes, monoid("add", dtype), lambda *k: multiply(*(convert(x, dtype) for x in factors(*k))))
+class Summation:
+    """The types in which a contraction computes and gives its result."""
+
+    def __init__(self, lhs: Atom, rhs: Atom, preferred: str | None, algorithm: Opaque | str | None = None) -> None:
+        widest = partial(max, key=lambda dtype: (dtype.is_float, dtype.bits, dtype.is_signed))
+        self.result: DType = widest(lhs.dtype, rhs.dtype) if preferred is None else dtype_named(preferred)
+        self.working: DType = widest(lhs.dtype, self.result) if lhs.dtype is rhs.dtype else self.result
+        if algorithm is not None:
+            if algorithm not in _ALGORITHMS:
+                raise UnsupportedError(f"the algorithm {getattr(algorithm, 'text', algorithm)} is not supported")
+            self.working = _ALGORITHMS[str(algorithm)]
+
+    def of_products(self, sizes: Ints, factors: Callable[..., Sequence[Atom]]) -> Atom:
+        def product(*k: Index) -> Atom:
+            return arithmetic("mul", self.working)(*(convert(x, self.working) for x in factors(*k)))
+
+        return convert(build_reduce(sizes, monoid("add", self.working), product), self.result)
+
+
+class Dot:
+    """The axes of a `dot_general`. The result's are the batch, then the left's free axes, then the right's."""
+
+    def __init__(self, lhs: Ints, rhs: Ints, dimension_numbers: DotDimensions) -> None:
+        (lhs_summed, rhs_summed), (lhs_batch, rhs_batch) = dimension_numbers
+        require_axes("the left batch and contracting dimensions", lhs_batch + lhs_summed, len(lhs))
+        require_axes("the right batch and contracting dimensions", rhs_batch + rhs_summed, len(rhs))
+        require(pick(lhs, lhs_batch) == pick(rhs, rhs_batch), "the batch dimensions must match")
+        require(pick(lhs, lhs_summed) == pick(rhs, rhs_summed), "the contracting dimensions must match")
+        # The innermost sum is the one nearest to contiguous on the left.
+        order = sorted(range(len(lhs_summed)), key=lhs_summed.__getitem__)
+        rhs_free = other_axes(len(rhs), rhs_batch + rhs_summed)
+        self.lhs_kept = lhs_batch + other_axes(len(lhs), lhs_batch + lhs_summed)
+        self.shape = pick(lhs, self.lhs_kept) + pick(rhs, rhs_free)
+        self.summed_sizes = pick(lhs, sorted(lhs_summed))
+        self._lhs_axes = self.lhs_kept + pick(lhs_summed, order)
+        self._rhs_axes = rhs_batch + rhs_free + pick(rhs_summed, order)
+        self._batch_rank = len(lhs_batch)
+
+    def left(self, i: Sequence[Index], k: Sequence[Index]) -> tuple[Index, ...]:
+        """The position of the left factor of term `k` of result `i`."""
+        return place((*i[: len(self.lhs_kept)], *k), self._lhs_axes)
+
+    def right(self, i: Sequence[Index], k: Sequence[Index]) -> tuple[Index, ...]:
+        return place((*i[: self._batch_rank], *i[len(self.lhs_kept) :], *k), self._rhs_axes)
 
 
 @checked_rule("dot_general")
 def dot_general(
-    lhs: Atom, rhs: Atom, *, dimension_numbers: DotDimensions, preferred_element_type: str | None = None
+    lhs: Atom,
+    rhs: Atom,
+    *,
+    dimension_numbers: DotDimensions,
+    preferred_element_type: str | None = None,
+    precision: Opaque | str | None = None,
 ) -> Atom:
-    (lhs_summed, rhs_summed), (lhs_batch, rhs_batch) = dimension_numbers
-    require_axes("the left batch and contracting dimensions", lhs_batch + lhs_summed, lhs.ndim)
-    require_axes("the right batch and contracting dimensions", rhs_batch + rhs_summed, rhs.ndim)
-    require(pick(lhs.shape, lhs_batch) == pick(rhs.shape, rhs_batch), "the batch dimensions must match")
-    require(pick(lhs.shape, lhs_summed) == pick(rhs.shape, rhs_summed), "the contracting dimensions must match")
-    lhs_summed, rhs_summed = tuple(sorted(lhs_summed)), tuple(axis for _, axis in sorted(zip(lhs_summed, rhs_summed)))
-    lhs_kept = lhs_batch + other_axes(lhs.ndim, lhs_batch + lhs_summed)
-    rhs_free = other_axes(rhs.ndim, rhs_batch + rhs_summed)
-    dtype = _result_dtype(lhs, rhs, preferred_element_type)
+    dot = Dot(lhs.shape, rhs.shape, dimension_numbers)
+    summation = Summation(lhs, rhs, preferred_element_type, precision)
 
     def element(*i: Index) -> Atom:
-        left, right = i[: len(lhs_kept)], i[: len(rhs_batch)] + i[len(lhs_kept) :]
+        return summation.of_products(dot.summed_sizes, lambda *k: (lhs[dot.left(i, k)], rhs[dot.right(i, k)]))
 
-        def factors(*k: Index) -> Sequence[Atom]:
-            return lhs[place(left + k, lhs_kept + lhs_summed)], rhs[place(right + k, rhs_batch + rhs_free + rhs_summed)]
-
-        return _sum_of_products(pick(lhs.shape, lhs_summed), dtype, factors)
-
-    return build_for(pick(lhs.shape, lhs_kept) + pick(rhs.shape, rhs_free), element)
+    return build_for(dot.shape, element)
 
 
 @checked_rule("conv_general_dilated")
@@ -94,7 +132,7 @@ def conv_general_dilated(
     require(features % groups == images % batch_group_count == 0, "the groups must be of equal size")
     batch, group_features = images // batch_group_count, features // groups
     shape = place((batch, features, *count_windows(extent, taps, window_strides, rhs_dilation)), result_spec)
-    dtype = _result_dtype(image, kernel, preferred_element_type)
+    summation = Summation(image, kernel, preferred_element_type)
     # The sum runs over the channel and the taps, in the order in which they lie in the image.
     order = sorted(range(image.ndim - 1), key=lambda axis: image_spec[axis + 1])
 
@@ -111,7 +149,7 @@ def conv_general_dilated(
             weight = (group * group_features + feature, channel, *tap)
             return padded[place(source, image_spec)], kernel[place(weight, kernel_spec)]
 
-        return _sum_of_products(pick((group_channels, *taps), order), dtype, factors)
+        return summation.of_products(pick((group_channels, *taps), order), factors)
 
     axis = result_spec[1]
     if groups == 1:

@@ -1,28 +1,21 @@
 """Loops, branches and calls."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from jaxsimp.builder import build_case, build_fold, build_for, build_reduce, build_while, monoid, select
 from jaxsimp.dtypes import BOOL
+from jaxsimp.errors import Error
 from jaxsimp.folding import operands_of
 from jaxsimp.index import Index
-from jaxsimp.rules.table import require, rule
+from jaxsimp.rules.checks import Inliner, checked_rule, keeping_types, types_of
+from jaxsimp.rules.layout import take
+from jaxsimp.rules.table import require
 from jaxsimp.simp_ir import Atom
 
-Inliner = Callable[..., Sequence[Atom]]
 
-
-def _types(atoms: Sequence[Atom]) -> list[tuple[Any, ...]]:
-    return [(atom.dtype, atom.shape) for atom in atoms]
-
-
-def _row(array: Atom, index: Index) -> Atom:
-    return build_for(array.shape[1:], lambda *rest: array[index, *rest])
-
-
-@rule("scan")
+@checked_rule("scan")
 def scan(
     *args: Atom, jaxpr: Inliner, length: int, reverse: bool, num_consts: int, num_carry: int, unroll: Any = 1
 ) -> Sequence[Atom]:
@@ -31,14 +24,14 @@ def scan(
     require(all(x.shape[:1] == (length,) for x in xs), f"each scanned operand must have {length} rows")
 
     def step(index: Index, *carries: Atom) -> Sequence[Atom]:
-        results = jaxpr(*consts, *carries, *(_row(x, index) for x in xs))
-        require(_types(results[:num_carry]) == _types(inits), "the body must keep the types of the carries")
+        results = jaxpr(*consts, *carries, *(take(x, index) for x in xs))
+        require(types_of(results[:num_carry]) == types_of(inits), "the body must keep the types of the carries")
         return results
 
     return build_fold(length, inits, step, reverse)
 
 
-@rule("while")
+@checked_rule("while")
 def while_(
     *args: Atom, cond_jaxpr: Inliner, body_jaxpr: Inliner, cond_nconsts: int, body_nconsts: int
 ) -> Sequence[Atom]:
@@ -51,11 +44,9 @@ def while_(
         require([result.dtype for result in results] == [BOOL], "the condition must give one bool")
         return results[0]
 
-    def step(*carries: Atom) -> Sequence[Atom]:
-        results = body_jaxpr(*args[cond_nconsts:num_consts], *carries)
-        require(_types(results) == _types(inits), "the body must keep the types of the carries")
-        return results
-
+    step = keeping_types(
+        partial(body_jaxpr, *args[cond_nconsts:num_consts]), inits, "the body must keep the types of the carries"
+    )
     active = test(*inits)
     if not active.shape:
         return build_while(inits, test, step)
@@ -78,15 +69,15 @@ def while_(
     return build_while([active, *inits], any_active, masked_step)[1:]
 
 
-@rule("cond")
-def cond(selector: Atom, *args: Atom, branches: Sequence[Inliner], branches_platforms: Any = None) -> Sequence[Atom]:
+@checked_rule("cond")
+def cond(selector: Atom, *args: Atom, branches: tuple[Inliner, ...]) -> Sequence[Atom]:
     require(not selector.shape and not selector.dtype.is_float, "the index must be an integer scalar")
     require(branches, "there must be a branch")
     result_types = []
 
     def run(branch: Inliner) -> Sequence[Atom]:
         results = branch(*args)
-        result_types.append(_types(results))
+        result_types.append(types_of(results))
         require(result_types[-1] == result_types[0], "the branches must give the same types")
         return results
 
@@ -96,22 +87,30 @@ def cond(selector: Atom, *args: Atom, branches: Sequence[Inliner], branches_plat
     return build_case(selector, [partial(run, branch) for branch in branches])
 
 
-@rule("jit", "remat2", "remat", "checkpoint", "eval_jaxpr", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call")
+@checked_rule("checkpoint", "closed_call", "composite", "core_call", "custom_jvp_call", "custom_vjp_call")
+@checked_rule("eval_jaxpr", "jit", "remat", "remat2", "xla_metadata_call")
 def call(*args: Atom, jaxpr: Inliner | None = None, call_jaxpr: Inliner | None = None, **_: Any) -> Sequence[Atom]:
     """The other parameters are for differentiation, or name the call."""
     body = jaxpr or call_jaxpr
-    require(callable(body), "a jaxpr to call is missing")
-    assert body is not None
+    if body is None:
+        raise Error("a jaxpr to call is missing")
     return body(*args)
 
 
-@rule("custom_vmap_call")
+@checked_rule("custom_vmap_call")
 def custom_vmap_call(*args: Atom, call: Inliner, **_: Any) -> Sequence[Atom]:
     return call(*args)
 
 
-@rule("custom_linear_solve")
-def custom_linear_solve(*args: Atom, const_lengths: Sequence[int], jaxprs: Sequence[Inliner]) -> Sequence[Atom]:
-    require(len(const_lengths) == len(jaxprs) == 4, "expected matvec, vecmat, solve and transpose_solve")
+@checked_rule("linear_call")
+def linear_call(*args: Atom, callee: Inliner, **_: Any) -> Sequence[Atom]:
+    return callee(*args)
+
+
+@checked_rule("custom_linear_solve")
+def custom_linear_solve(
+    *args: Atom, const_lengths: tuple[int, int, int, int], jaxprs: tuple[Any, Any, Inliner, Any]
+) -> Sequence[Atom]:
+    """Of matvec, vecmat, solve and transpose_solve, only solve is needed for the value."""
     start = sum(const_lengths[:2])
     return jaxprs[2](*args[start : start + const_lengths[2]], *args[sum(const_lengths) :])

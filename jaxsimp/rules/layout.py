@@ -43,6 +43,11 @@ def tie(_: Atom, x: Atom) -> Atom:
     return x
 
 
+@rule("dce_sink")
+def dce_sink(_: Atom, prevent_mlir_dce: Any = False) -> Sequence[Atom]:
+    return []
+
+
 @checked_rule("iota")
 def iota(*, dtype: str, shape: Ints, dimension: int) -> Atom:
     require_at_least(0, shape=shape)
@@ -50,8 +55,8 @@ def iota(*, dtype: str, shape: Ints, dimension: int) -> Atom:
     return build_for(shape, lambda *i: ordinal(i[dimension], dtype_named(dtype)))
 
 
-@checked_rule("empty")
-def empty(*, dtype: str, shape: Ints) -> Atom:
+@checked_rule("empty", "empty2")
+def empty(*, dtype: str, shape: Ints = (), memory_space: Any = None) -> Atom:
     """Zeros, as XLA gives on a CPU, so that stale memory never reaches a result."""
     require_at_least(0, shape=shape)
     return build_for(shape, lambda *_: const(0, dtype_named(dtype)))

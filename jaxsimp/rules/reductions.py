@@ -35,8 +35,8 @@ from jaxsimp.simp_ir import Atom, Reduction
 
 
 def _machine_op(op: str, dtype: DType) -> str:
-    if dtype is BOOL:
-        op = {"add": "or", "max": "or", "mul": "and", "min": "and"}.get(op, op)
+    if dtype is BOOL and op != "sub":
+        op = monoid(op, dtype).combiner.name
     require(dtype.numpy.kind in OPS[op].kinds, f"{op} is not defined on {dtype}")
     return op
 
