@@ -6,22 +6,25 @@ becomes
 
     \\a:(Fin 3)=>(Fin 4)=>Float32. for i:(Fin 3). for j:(Fin 4). sin a.i.j
 
-Each binder gets a fresh variable, and an environment maps the jaxpr's variables to atoms. Each equation goes to its
-rule, which sees a nested jaxpr as an `Inliner`: a Python function from atoms to atoms.
+Each binder gets a fresh variable, and an environment maps the jaxpr's variables to values: atoms, or groups of them for
+the element types that a CPU lacks. Each equation goes to its rule, which sees a nested jaxpr as an `Inliner`: a Python
+function from atoms to atoms.
 """
 
-import inspect
-from collections.abc import Hashable, Sequence
-from functools import cache
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from jaxsimp import concrete
-from jaxsimp.builder import building, constant, emitter
+from jaxsimp.builder import building, emitter
 from jaxsimp.concrete import ArrayType, Eqn, Jaxpr
+from jaxsimp.effects import Callback, Linker, make_pure
+from jaxsimp.elements.dispatch import apply_primitive
+from jaxsimp.elements.storage import literal, pack, stored_type, unpack
+from jaxsimp.elements.values import Value, parts_of, regroup, type_of
 from jaxsimp.emitter import Emitter
-from jaxsimp.errors import Error, UnsupportedError
-from jaxsimp.rules import RULES
-from jaxsimp.rules.table import Rule, dtype_named, require
+from jaxsimp.errors import Error
+from jaxsimp.rules.table import require
 from jaxsimp.simp_ir import Atom, Function
 
 
@@ -29,14 +32,30 @@ class _Located(Exception):
     """Carries an error that already names its equation past the equations round it."""
 
 
-def to_simp(jaxpr: Jaxpr) -> Function:
-    """The constvars become leading parameters if the jaxpr lacks their values."""
+def _unlinked(callback: Callback) -> Callable[[], int]:
+    def address() -> int:
+        raise Error(f"{callback.primitive} needs Python, which this program will run without")
+
+    return address
+
+
+def to_simp(jaxpr: Jaxpr, link: Linker = _unlinked) -> Function:
+    """One parameter for each input and one result for each output, laid out as `elements/storage.py` says.
+
+    The constvars become leading parameters if the jaxpr lacks their values. After the outputs come the final value of
+    each input that is a ref, and then the token if there are callbacks to keep in order.
+    """
     if jaxpr.consts is None:
-        jaxpr = Jaxpr((), (*jaxpr.constvars, *jaxpr.invars), jaxpr.eqns, jaxpr.outvars)
-    types = [(dtype_named(var.type.dtype), var.type.shape, 1) for var in jaxpr.invars]
+        jaxpr = replace(jaxpr, constvars=(), invars=(*jaxpr.constvars, *jaxpr.invars), consts=())
+    jaxpr = make_pure(jaxpr, link)
+
+    def main(*params: Atom) -> list[Atom]:
+        inputs = [unpack(param, var.type.dtype) for param, var in zip(params, jaxpr.invars)]
+        return [pack(output) for output in Inliner(jaxpr).on_values(*inputs)]
+
     try:
         with building(Emitter()) as fresh:
-            return fresh.function("main", types, Inliner(jaxpr))
+            return fresh.function("main", [(*stored_type(var.type), 1) for var in jaxpr.invars], main)
     except _Located as located:
         raise located.args[0] from None
 
@@ -46,15 +65,18 @@ class Inliner:
         self.jaxpr = jaxpr
 
     def __call__(self, *args: Atom) -> list[Atom]:
+        return parts_of(*self.on_values(*regroup([var.type for var in self.jaxpr.invars], args)))
+
+    def on_values(self, *args: Value) -> list[Value]:
         jaxpr = self.jaxpr
         _check_types("the inner jaxpr's inputs", args, jaxpr.invars)
         require(jaxpr.consts is not None, "the values of an inner jaxpr's constants are missing")
         substitution = dict(zip(jaxpr.invars, args))
         for var, value in zip(jaxpr.constvars, jaxpr.consts or ()):
-            substitution[var] = _literal(value, var.type)
+            substitution[var] = literal(value, var.type)
 
-        def simplify(atom: concrete.Atom) -> Atom:
-            return substitution[atom] if isinstance(atom, concrete.Var) else _literal(atom.value, atom.type)
+        def simplify(atom: concrete.Atom) -> Value:
+            return substitution[atom] if isinstance(atom, concrete.Var) else literal(atom.value, atom.type)
 
         for eqn in _live_equations(jaxpr):
             try:
@@ -64,25 +86,23 @@ class Inliner:
         return [simplify(atom) for atom in jaxpr.outvars]
 
 
-def _literal(value: Any, type: ArrayType) -> Atom:
-    return constant(value.astype(dtype_named(type.dtype).numpy, copy=False))
+def _live_equations(jaxpr: Jaxpr) -> list[Eqn]:
+    """An equation with no results at all can be there only for an effect, so it stays, to be refused if unknown."""
+    needed, live = set(jaxpr.outvars), []
+    for eqn in reversed(jaxpr.eqns):
+        if not needed.isdisjoint(eqn.outvars) or not eqn.outvars or eqn.params.get("has_side_effect"):
+            needed.update(eqn.invars)
+            live.append(eqn)
+    return live[::-1]
 
 
-def _live_equations(jaxpr: Jaxpr) -> Sequence[Eqn]:
-    return jaxpr.eqns
-
-
-def _simplify_equation(eqn: Eqn, args: list[Atom]) -> Sequence[Atom]:
-    if eqn.primitive not in RULES:
-        raise UnsupportedError("there is no rule for this primitive; jaxsimp.register_rule can give it one")
-    rule = RULES[eqn.primitive]
-    _check_signature(rule, len(args), tuple(eqn.params))
+def _simplify_equation(eqn: Eqn, args: list[Value]) -> Sequence[Value]:
     target = emitter()
     target.source = eqn.source or target.source
 
-    def apply() -> Sequence[Atom]:
-        results = rule(*args, **{name: _with_inliners(value) for name, value in eqn.params.items()})
-        return [results] if isinstance(results, Atom) else results
+    def apply() -> Sequence[Any]:
+        params = {name: _with_inliners(value) for name, value in eqn.params.items()}
+        return apply_primitive(eqn.primitive, args, params, [var.type for var in eqn.outvars])
 
     key = _sharing_key(eqn, args)
     results = apply() if key is None else target.shared(key, apply)
@@ -90,8 +110,8 @@ def _simplify_equation(eqn: Eqn, args: list[Atom]) -> Sequence[Atom]:
     return results
 
 
-def _sharing_key(eqn: Eqn, args: list[Atom]) -> Hashable:
-    key = (eqn.primitive, *args, *eqn.params.items())
+def _sharing_key(eqn: Eqn, args: list[Value]) -> Hashable:
+    key = (eqn.primitive, *args, *eqn.params.items(), *[var.type for var in eqn.outvars])
     try:
         hash(key)
     except TypeError:
@@ -105,26 +125,9 @@ def _with_inliners(param: Any) -> Any:
     return tuple(map(_with_inliners, param)) if isinstance(param, tuple) else param
 
 
-@cache
-def _check_signature(rule: Rule, arity: int, params: tuple[str, ...]) -> None:
-    signature = inspect.signature(rule)
-    try:
-        signature.bind_partial(**dict.fromkeys(params))
-    except TypeError:
-        unknown = [name for name in params if name not in signature.parameters]
-        raise UnsupportedError(f"the parameter {', '.join(unknown)} is not supported") from None
-    try:
-        signature.bind(*range(arity), **dict.fromkeys(params))
-    except TypeError as mismatch:
-        raise Error(str(mismatch)) from None
-
-
-def _check_types(what: str, atoms: Sequence[Atom], binders: Sequence[concrete.Var]) -> None:
-    derived = [ArrayType(atom.dtype.name, atom.shape) for atom in atoms]
-    declared = [var.type for var in binders]
+def _check_types(what: str, values: Sequence[Value], binders: Sequence[concrete.Var]) -> None:
+    derived, declared = [type_of(value) for value in values], [var.type for var in binders]
     if derived != declared:
-        for type in declared:
-            dtype_named(type.dtype)
         raise Error(f"{what} are declared as ({_listed(declared)}) but are ({_listed(derived)})")
 
 

@@ -132,7 +132,7 @@ def build_while(
 
 def build_case(selector: Atom, branches: Sequence[Callable[[], Sequence[Number]]]) -> list[Number]:
     body = _Flattened(lambda branch: branch())
-    atoms = builder.build_case(selector, [lambda branch=branch: body(branch) for branch in branches])  # type: ignore[misc]
+    atoms = builder.build_case(selector, [lambda branch=branch: body(branch) for branch in branches])
     results: list[Number] = body.regroup(atoms)
     return results
 

@@ -1,0 +1,51 @@
+"""Values as they lie in memory outside the program: one atom, with the bytes of the NumPy array.
+
+Narrow types are their bits. Every other type that a CPU lacks has a last axis that runs over its parts.
+"""
+
+import numpy as np
+
+from jaxsimp.builder import blank, build_for, constant, stack
+from jaxsimp.concrete import ArrayType
+from jaxsimp.dtypes import BY_NAME, U8, DType
+from jaxsimp.elements.narrow import NARROW
+from jaxsimp.elements.values import EMPTY, Encoded, Value, assemble, element_of, part_types, parts_of
+from jaxsimp.simp_ir import Atom, Shape
+
+
+def _is_one_atom(element: str) -> bool:
+    return element in BY_NAME or element in NARROW
+
+
+def stored_type(type: ArrayType) -> tuple[DType, Shape]:
+    parts = part_types(type.dtype)
+    return parts[0] if parts else U8, type.shape if _is_one_atom(type.dtype) else (*type.shape, len(parts))
+
+
+def unpack(stored: Atom, element: str) -> Value:
+    if _is_one_atom(element):
+        return assemble(element, [stored])
+    shape, count = stored.shape[:-1], stored.shape[-1]
+    if element in EMPTY:
+        return Encoded(element, shape, ())
+    return assemble(element, build_for(shape, lambda *i: [stored[*i, part] for part in range(count)]))
+
+
+def pack(value: Value) -> Atom:
+    parts = parts_of(value)
+    if not parts:
+        return blank(U8, (*value.shape, 0))
+    if _is_one_atom(element_of(value)):
+        return parts[0]
+    return build_for(value.shape, lambda *i: stack([part[i] for part in parts]))
+
+
+def literal(array: np.ndarray, type: ArrayType) -> Value:
+    """`array` has NumPy's dtype for `type`, or holds the words of keys."""
+    if type.dtype in BY_NAME:
+        return constant(array.astype(BY_NAME[type.dtype].numpy, copy=False))
+    if type.dtype in EMPTY:
+        return Encoded(type.dtype, type.shape, ())
+    parts = part_types(type.dtype)
+    stored = array.ravel().view(parts[0].numpy).reshape(*type.shape, len(parts))
+    return assemble(type.dtype, [constant(stored[..., part]) for part in range(len(parts))])

@@ -1,0 +1,62 @@
+"""Runs a primitive on narrow types by widening its operands and rounding its results, as XLA does on a CPU."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jaxsimp.builder import build_for
+from jaxsimp.elements.narrow import NARROW, NarrowInteger
+from jaxsimp.elements.values import Encoded, Value, parts_of
+from jaxsimp.rules.table import require
+from jaxsimp.simp_ir import Atom
+
+_TYPE_PARAMS = ("dtype", "new_dtype", "out_dtype", "preferred_element_type", "index_dtype")
+
+# An empty reduction gives the wide type's extreme, which stands for the narrow type's.
+_EXTREMES = frozenset({"reduce_max", "reduce_min", "reduce_window_max", "reduce_window_min"})
+
+
+def widen(value: Value) -> Value:
+    if not isinstance(value, Encoded) or value.element not in NARROW:
+        return value
+    form, (bits,) = NARROW[value.element], value.parts
+    return build_for(value.shape, lambda *i: form.decode(bits[i]))
+
+
+def narrow(value: Value, element: str) -> Value:
+    """Converts any real array to `element`, if that is a narrow type."""
+    if element not in NARROW:
+        return value
+    assert isinstance(value, Atom)
+    return Encoded(element, value.shape, (build_for(value.shape, lambda *i: NARROW[element].encode(value[i])),))
+
+
+def widen_params(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _widen_param(name, value) for name, value in params.items()}
+
+
+def narrow_result(primitive: str, value: Value, element: str) -> Value:
+    form = NARROW.get(element)
+    if form is None:
+        return value
+    require(isinstance(value, Atom) and value.dtype is form.wide, f"the result is not {element}")
+    if isinstance(form, NarrowInteger) and primitive in _EXTREMES:
+        (wide,) = parts_of(value)
+        value = build_for(wide.shape, lambda *i: form.saturate(wide[i]))
+    return narrow(value, element)
+
+
+def _widen_param(name: str, value: Any) -> Any:
+    if name in _TYPE_PARAMS and value in NARROW:
+        return NARROW[value].wide.name
+    return _widen_body(value) if callable(value) else value
+
+
+def _widen_body(inliner: Any) -> Callable[..., Sequence[Atom]]:
+    """A nested jaxpr still computes in its own types."""
+
+    def widened(*args: Atom) -> Sequence[Atom]:
+        elements = [var.type.dtype for var in inliner.jaxpr.invars]
+        require(len(args) == len(elements), f"the inner jaxpr must have {len(args)} inputs")
+        return parts_of(*map(widen, inliner.on_values(*map(narrow, args, elements))))
+
+    return widened

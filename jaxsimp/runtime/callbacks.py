@@ -1,0 +1,84 @@
+"""Lets generated code call the user's Python functions.
+
+An exception cannot pass through native frames. It is kept for the calling thread, and the token is set, at which the
+kernel returns at once; its caller then calls `raise_pending`.
+"""
+
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsimp.concrete import ArrayType
+from jaxsimp.effects import Callback
+from jaxsimp.elements.storage import stored_type
+from jaxsimp.elements.values import EMPTY, is_key
+from jaxsimp.errors import UnsupportedError
+from jaxsimp.frontend.constants import numpy_dtype
+from jaxsimp.frontend.expansion import key_impl
+
+_pending = threading.local()
+
+
+def link(callback: Callback) -> Callable[[], int]:
+    """The `link` of `to_simp`. The address is valid for as long as the function that gives it is kept."""
+    if callback.function.value is None:
+        raise UnsupportedError(f"{callback.primitive}: printing lost its Python function; compile the live jaxpr")
+    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (1 + len(callback.operands) + len(callback.results)))
+    thunk = signature(partial(_run, callback))
+    return lambda: ctypes.cast(thunk, ctypes.c_void_p).value or 0
+
+
+def raise_pending() -> None:
+    """Raises what a callback raised on this thread, if one did."""
+    error = vars(_pending).pop("error", None)
+    if error is not None:
+        raise error
+
+
+def _run(callback: Callback, token: int, *addresses: int) -> None:
+    try:
+        operands = [_operand(address, type) for address, type in zip(addresses, callback.operands)]
+        results = callback.function.value(*operands)
+        if callback.primitive != "debug_callback":
+            _write(callback, results, addresses[len(operands) :])
+    except BaseException as error:
+        _pending.error = error
+        ctypes.c_int32.from_address(token).value = 1
+
+
+def _memory(address: int, type: ArrayType) -> np.ndarray:
+    """The elements at an address, or the words if they are keys."""
+    dtype, shape = stored_type(type)
+    size = prod(shape) * dtype.bytes
+    buffer = (ctypes.c_char * size).from_address(address) if size else bytearray()
+    return np.ndarray(shape if is_key(type.dtype) else type.shape, numpy_dtype(type.dtype), buffer)
+
+
+def _operand(address: int, type: ArrayType) -> Any:
+    """A `jax.Array`, as JAX's own callbacks get."""
+    if type.dtype in EMPTY:
+        return np.zeros(type.shape, jax.dtypes.float0)
+    with jax.enable_x64(True):
+        array = jax.device_put(_memory(address, type).copy(), jax.local_devices(backend="cpu")[0])
+    return jax.random.wrap_key_data(array, impl=key_impl(type.dtype[len("key<") : -1])) if is_key(type.dtype) else array
+
+
+def _write(callback: Callback, results: Sequence[Any], addresses: Sequence[int]) -> None:
+    if len(results) != len(callback.results):
+        raise TypeError(f"{callback.primitive} returned {len(results)} results, but declared {len(callback.results)}")
+    for position, (result, type, address) in enumerate(zip(results, callback.results, addresses)):
+        array = result if isinstance(result, jax.Array) else np.asarray(result)
+        name = "float0" if array.dtype == jax.dtypes.float0 else array.dtype.name
+        with jax.enable_x64(False):
+            narrowed = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True).name
+        if array.shape != type.shape or type.dtype not in (name, narrowed):
+            given = ArrayType(name, array.shape)
+            raise TypeError(f"{callback.primitive} returned {given} as result {position}, but declared {type}")
+        if type.dtype not in EMPTY:
+            _memory(address, type)[...] = jax.random.key_data(array) if is_key(type.dtype) else array
