@@ -40,8 +40,6 @@ Params = Mapping[str, Any]
 _MOVES = {
     **dict.fromkeys(("broadcast_in_dim", "reshape", "transpose", "rev", "slice", "squeeze", "tile"), slice(None)),
     **dict.fromkeys(("concatenate", "split", "stack", "unstack", "pad", "empty", "empty2"), slice(None)),
-    **dict.fromkeys(("copy", "name", "stop_gradient", "stage", "pvary", "pin", "unpin"), slice(None)),
-    **dict.fromkeys(("sharding_constraint", "layout_constraint", "reshard", "relayout"), slice(None)),
     **dict.fromkeys(("dynamic_slice", "gather", "get"), slice(1)),
     **dict.fromkeys(("dynamic_update_slice", "swap"), slice(2)),
     "scatter": slice(0, 3, 2),
@@ -52,7 +50,9 @@ _MOVES = {
 _VARIADIC: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("jit", "remat2", "remat", "checkpoint", "eval_jaxpr", "closed_call", "core_call"), ()),
     **dict.fromkeys(("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "composite", "cond"), ()),
-    **dict.fromkeys(("optimization_barrier", "device_put", "dce_sink", "reduce", "reduce_window"), ()),
+    **dict.fromkeys(("copy", "device_put", "name", "optimization_barrier", "stage", "stop_gradient", "pvary"), ()),
+    **dict.fromkeys(("layout_constraint", "sharding_constraint", "reshard", "relayout", "xla_metadata_value"), ()),
+    **dict.fromkeys(("with_memory_space_constraint", "reduce", "reduce_window"), ()),
     "scan": ("num_consts", "num_carry"),
     "while": ("cond_nconsts", "body_nconsts"),
     "custom_linear_solve": ("const_lengths",),

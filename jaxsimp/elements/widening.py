@@ -6,7 +6,7 @@ from typing import Any
 from jaxsimp.builder import build_for
 from jaxsimp.elements.narrow import NARROW, NarrowInteger
 from jaxsimp.elements.values import Encoded, Value, parts_of
-from jaxsimp.rules.table import require
+from jaxsimp.errors import Error
 from jaxsimp.simp_ir import Atom
 
 _TYPE_PARAMS = ("dtype", "new_dtype", "out_dtype", "preferred_element_type", "index_dtype")
@@ -38,10 +38,10 @@ def narrow_result(primitive: str, value: Value, element: str) -> Value:
     form = NARROW.get(element)
     if form is None:
         return value
-    require(isinstance(value, Atom) and value.dtype is form.wide, f"the result is not {element}")
+    if not isinstance(value, Atom) or value.dtype is not form.wide:
+        raise Error(f"the result is not {element}")
     if isinstance(form, NarrowInteger) and primitive in _EXTREMES:
-        (wide,) = parts_of(value)
-        value = build_for(wide.shape, lambda *i: form.saturate(wide[i]))
+        return narrow(build_for(value.shape, lambda *i: form.saturate(value[i])), element)
     return narrow(value, element)
 
 
@@ -56,7 +56,8 @@ def _widen_body(inliner: Any) -> Callable[..., Sequence[Atom]]:
 
     def widened(*args: Atom) -> Sequence[Atom]:
         elements = [var.type.dtype for var in inliner.jaxpr.invars]
-        require(len(args) == len(elements), f"the inner jaxpr must have {len(args)} inputs")
+        if len(args) != len(elements):
+            raise Error(f"the inner jaxpr must have {len(args)} inputs")
         return parts_of(*map(widen, inliner.on_values(*map(narrow, args, elements))))
 
     return widened

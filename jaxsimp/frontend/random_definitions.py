@@ -6,6 +6,7 @@ That is every generator but Threefry, and the samplers that are primitives. JAX 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -31,12 +32,13 @@ def _by_generator(primitive: str) -> Callable[..., Any]:
 def _call_generator(primitive: str, *args: Any, **params: Any) -> Any:
     """The primitive's eager definition, which calls the functions of the key's generator on its words."""
     import jax
-    from jax._src.random import prng
 
     from jaxsimp.frontend.expansion import key_impl
 
+    prng = _private("prng")
+
     def opened(x: Any) -> Any:
-        is_key = jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+        is_key = isinstance(x.dtype, prng.KeyTy)
         return prng.PRNGKeyArray(x.dtype._impl, prng.random_unwrap(x)) if is_key else x
 
     if isinstance(params.get("impl"), str):
@@ -48,24 +50,22 @@ def _call_generator(primitive: str, *args: Any, **params: Any) -> Any:
     return prng.random_wrap(result._base_array, impl=result._impl) if type(result) is prng.PRNGKeyArray else result
 
 
-def _random_core() -> Any:
-    from jax._src.random import core
-
-    return core
+def _private(module: str) -> Any:
+    return import_module(f"jax._src.random.{module}")
 
 
 def _gamma(key: Any, concentration: Any, *, log_space: bool, out_sharding: Any = None) -> Any:
-    core = _random_core()
+    core = _private("core")
     sample = core._gamma_impl_local if hasattr(core, "_gamma_impl_local") else core._gamma_impl
     return sample(key, concentration, log_space=log_space, use_vmap=True)
 
 
 def _gamma_grad(concentration: Any, sample: Any) -> Any:
-    return _random_core()._gamma_grad_one_shard(concentration, sample, use_map=True)
+    return _private("core")._gamma_grad_one_shard(concentration, sample, use_map=True)
 
 
 def _poisson(key: Any, rate: Any, *, dtype: Any, out_sharding: Any = None) -> Any:
-    core = _random_core()
+    core = _private("core")
     return core._poisson_impl_local(key, rate, dtype=np.dtype(dtype))
 
 

@@ -1,4 +1,4 @@
-"""Counter-based generators, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011)."""
+"""Counter-based generators, from Salmon and others, "Parallel random numbers: as easy as 1, 2, 3" (2011)."""
 
 from jaxsimp.builder import const, routine
 from jaxsimp.dtypes import U32

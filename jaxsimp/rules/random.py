@@ -64,7 +64,7 @@ def _sequential_words(key0: Atom, key1: Atom, count: int) -> Callable[[Index], A
 @rule("threefry2x32")
 def threefry(key0: Atom, key1: Atom, x: Atom, y: Atom) -> Sequence[Atom]:
     require(all(operand.dtype is U32 for operand in (key0, key1, x, y)), "the operands must be uint32")
-    return map_elements(threefry2x32, key0, key1, x, y)  # type: ignore[arg-type]
+    return map_elements(threefry2x32, key0, key1, x, y)
 
 
 @rule("iota_2x32_shape")
@@ -85,7 +85,7 @@ def random_wrap(words: Value, *, impl: str) -> Value:
     element = f"key<{impl}>"
     count = len(part_types(element))
     require(element_of(words) == "uint32" and words.shape[-1:] == (count,), f"a {element} is {count} uint32 words")
-    return unpack(*parts_of(words), element=element)
+    return unpack(parts_of(words)[0], element)
 
 
 @value_rule("random_unwrap")

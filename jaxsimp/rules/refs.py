@@ -126,6 +126,16 @@ def external_(token: Atom, *operands: Value, symbol: Symbol, types: Opaque) -> S
     return [token, *(unpack(result, type.dtype) for result, type in zip(results, types.value))]
 
 
+@value_rule("dce_sink")
+def dce_sink(_: Value, prevent_mlir_dce: bool = False) -> Sequence[Value]:
+    return []
+
+
+@value_rule("tie")
+def tie(_: Value, x: Value) -> Value:
+    return x
+
+
 @value_rule("create_token", "after_all")
 def create_token(*_: Value) -> Value:
     """XLA's tokens order nothing that our own does not."""

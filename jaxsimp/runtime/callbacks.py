@@ -76,7 +76,7 @@ def _write(callback: Callback, results: Sequence[Any], addresses: Sequence[int])
         array = result if isinstance(result, jax.Array) else np.asarray(result)
         name = "float0" if array.dtype == jax.dtypes.float0 else array.dtype.name
         with jax.enable_x64(False):
-            narrowed = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True).name
+            narrowed = str(jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True))
         if array.shape != type.shape or type.dtype not in (name, narrowed):
             given = ArrayType(name, array.shape)
             raise TypeError(f"{callback.primitive} returned {given} as result {position}, but declared {type}")
