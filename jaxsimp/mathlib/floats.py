@@ -1,9 +1,13 @@
 """The layout of floats, and the operations that work on their bits."""
 
 import math
+from collections.abc import Callable
+from fractions import Fraction
 from typing import NamedTuple
 
-from jaxsimp.builder import bitcast, const, copysign, eq, ne, routine, select, trunc
+import numpy as np
+
+from jaxsimp.builder import bitcast, build_case, const, copysign, eq, fma, ne, prim, rint, routine, select, trunc
 from jaxsimp.dtypes import F32, F64, DType, signed, unsigned
 from jaxsimp.simp_ir import Atom
 
@@ -59,6 +63,15 @@ def is_finite(x: Atom) -> Atom:
     return abs(x) < math.inf
 
 
+def is_whole(x: Atom) -> Atom:
+    """Infinities count as whole and even, like all large floats."""
+    return eq(rint(x), x)
+
+
+def is_even(x: Atom) -> Atom:
+    return eq(2 * rint(0.5 * x), x)
+
+
 def total_order_key(x: Atom) -> Atom:
     """An integer that orders floats as -NaN < -inf < ... < -0 < 0 < ... < inf < NaN. Other types are their own keys."""
     if not x.dtype.is_float:
@@ -95,3 +108,45 @@ def reduce_precision(x: Atom, exponent_bits: int, fraction_bits: int) -> Atom:
         size = select(abs(rounded) < narrow.tiny, const(0, x.dtype), abs(rounded))
         rounded = copysign(select(size >= 2.0 ** (narrow.bias + 1), math.inf, size), x)
     return select(is_nan(x), x, rounded)
+
+
+def at_most(x: Atom, limit: float) -> Atom:
+    """One instruction, unlike `minimum`. NaN stays."""
+    return select(x > limit, limit, x)
+
+
+def at_least(x: Atom, limit: float) -> Atom:
+    return select(x < limit, limit, x)
+
+
+def flip_sign(x: Atom, by: Atom) -> Atom:
+    """`x`, negated if the top bit of `by` is set. `by` is a float or an unsigned integer."""
+    return from_bits(to_bits(x) ^ to_bits(by) & FORMATS[x.dtype].sign_bit)
+
+
+def rounded_product(x: Atom, y: Atom) -> tuple[Atom, Atom]:
+    """`x * y` and its rounding error."""
+    product = prim("product", x, y)
+    return product, fma(x, y, -product)
+
+
+def integer_shifter(dtype: DType) -> float:
+    """Adding this rounds a small number to an integer, which then fills the low bits of the sum."""
+    return 1.5 * 2.0 ** FORMATS[dtype].fraction_bits
+
+
+def split_constant(value: Fraction, dtype: DType, count: int) -> list[float]:
+    """Floats, each much smaller than the last, whose sum is close to `value`. All have its sign."""
+    parts = []
+    for _ in range(count):
+        part = dtype.numpy.type(float(value))
+        if abs(Fraction(float(part))) > abs(value):
+            part = np.nextafter(part, dtype.numpy.type(0))
+        parts.append(float(part))
+        value -= Fraction(parts[-1])
+    return parts
+
+
+def patched(is_rare: Atom, usual: Atom, rare: Callable[[], Atom]) -> Atom:
+    """A `select` whose rare side is computed only if some lane needs it."""
+    return build_case(is_rare, [lambda: [usual], lambda: [rare()]])[0]
