@@ -70,8 +70,8 @@ class Eqn:
     source: Source | None = None
 
     def bodies(self) -> Iterator[Jaxpr]:
-        """The jaxprs among the parameters."""
-        for value in self.params.values():
+        """The jaxprs among the parameters, in the order of the parameters' names."""
+        for _, value in sorted(self.params.items()):
             for item in value if isinstance(value, tuple) else (value,):
                 if isinstance(item, Jaxpr):
                     yield item

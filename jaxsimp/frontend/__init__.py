@@ -15,7 +15,7 @@ from jaxsimp.frontend.syntax import MAX_CHARACTERS
 from jaxsimp.frontend.text import parse
 from jaxsimp.frontend.user_rules import register_rule
 
-__all__ = ["parse", "read", "register_rule"]
+__all__ = ["load", "parse", "read", "register_rule"]
 
 
 def read(
@@ -31,7 +31,7 @@ def read(
     `threefry_partitionable` says which random stream text means, and is needed only for text that may be old.
     """
     if isinstance(source, os.PathLike):
-        source = parse(_read_text(Path(source)), threefry_partitionable, name=os.fspath(source))
+        source = load(source, threefry_partitionable)
     elif isinstance(source, str):
         source = parse(source, threefry_partitionable)
     if isinstance(source, Jaxpr):
@@ -43,10 +43,13 @@ def read(
     return jaxpr if consts is None else with_consts(jaxpr, consts)
 
 
-def _read_text(path: Path) -> str:
+def load(path: str | os.PathLike[str], threefry_partitionable: bool | None = None) -> Jaxpr:
+    """Reads a file that holds a printed jaxpr."""
+    path = Path(path)
     if path.stat().st_size > MAX_CHARACTERS:
         raise ParseError(f"{path} is longer than the limit of {MAX_CHARACTERS:,} bytes")
     try:
-        return path.read_text(encoding="utf-8")
+        text = path.read_text(encoding="utf-8")
     except UnicodeDecodeError as error:
         raise ParseError(f"{path} is not UTF-8 text: {error}") from None
+    return parse(text, threefry_partitionable, name=str(path))

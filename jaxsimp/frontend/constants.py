@@ -11,6 +11,9 @@ import numpy as np
 
 from jaxsimp.concrete import ArrayType, Jaxpr, Var
 
+# The types that JAX has only with x64, and what they become without it.
+NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex128": "complex64"}
+
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """The dtype that stores elements of a type. A key is stored as its words."""
@@ -56,7 +59,7 @@ def _checked_copy(value: Any, var: Var, index: int) -> np.ndarray:
         value = np.asarray(value)
         given = ArrayType(value.dtype.name, value.shape)
     is_key_data = wanted.dtype.startswith("key<") and given.dtype == "uint32" and given.shape[:-1] == wanted.shape
-    narrows = _NARROWER.get(given.dtype) == wanted.dtype and given.shape == wanted.shape
+    narrows = NARROWER.get(given.dtype) == wanted.dtype and given.shape == wanted.shape
     if not (given == wanted or (is_key_data and given.shape[-1:] == (key_words(wanted.dtype),)) or narrows):
         raise TypeError(f"consts[{index}] is {given}, but the constvar {var.name} is {wanted}")
     copy = copy_array(value, wanted.dtype)
@@ -68,6 +71,3 @@ def _checked_copy(value: Any, var: Var, index: int) -> np.ndarray:
 def key_words(dtype: str) -> int:
     """How many uint32 words make one key."""
     return {"key<fry>": 2, "key<phx2>": 1, "key<phx4>": 2}.get(dtype, 4)
-
-
-_NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex128": "complex64"}

@@ -12,12 +12,14 @@ from jax._src import core
 from jax._src.interpreters import mlir, partial_eval
 from jax._src.random import prng
 from jax._src.state.types import AbstractRef
+from jax.extend.core import primitives
 
 from jaxsimp.concrete import ArrayType
 from jaxsimp.errors import UnsupportedError
-from jaxsimp.frontend.constants import numpy_dtype
+from jaxsimp.frontend.constants import NARROWER, numpy_dtype
+from jaxsimp.frontend.spelling import is_irrelevant
 
-_WIDE_DTYPES = ("float64", "int64", "uint64", "complex128")
+_JAX_PRIMITIVES = {value.name: value for value in vars(primitives).values() if isinstance(value, core.Primitive)}
 
 
 def _cpu_lowerings() -> tuple[Mapping[Any, Any], ...]:
@@ -25,23 +27,42 @@ def _cpu_lowerings() -> tuple[Mapping[Any, Any], ...]:
 
 
 def primitives_by_name() -> dict[str, Any]:
-    """Every primitive imported so far that JAX can run on a CPU. Of two with one name, the earlier wins."""
-    return {primitive.name: primitive for table in _cpu_lowerings() for primitive in reversed(list(table))}
+    """Every primitive imported so far that JAX can run on a CPU."""
+    return {primitive.name: primitive for table in _cpu_lowerings() for primitive in table} | _JAX_PRIMITIVES
 
 
 @cache
 def lowering_function(primitive: Any) -> Callable[..., Any] | None:
     """The function that a primitive's CPU lowering traces, if `mlir.lower_fun` made that lowering."""
-    entry = next((table[primitive] for table in _cpu_lowerings() if primitive in table), None)
-    if entry is None or getattr(entry.rule, "__qualname__", "") != "lower_fun.<locals>.f_lowered":
+    rule = _lowering_rule(primitive)
+    if getattr(rule, "__qualname__", "") != "lower_fun.<locals>.f_lowered":
         return None
-    function: Callable[..., Any] = inspect.getclosurevars(entry.rule).nonlocals["fun"]
+    function: Callable[..., Any] = inspect.getclosurevars(rule).nonlocals["fun"]
     return function
+
+
+def _lowering_rule(primitive: Any) -> Any:
+    return next((table[primitive].rule for table in _cpu_lowerings() if primitive in table), None)
+
+
+@cache
+def dropped_parameters(primitive: Any) -> Mapping[str, None]:
+    """A blank for each parameter that this release's lowering asks for but the front end drops."""
+    function = lowering_function(primitive)
+    names = set(inspect.signature(function or _lowering_rule(primitive)).parameters)
+    if function is None:
+        names.discard("accuracy")  # One rule lowers many primitives, few of which take it.
+    return dict.fromkeys(name for name in names if is_irrelevant(primitive.name, name))
+
+
+def is_namesake(primitive: Any) -> bool:
+    """Whether this is someone else's primitive with the name of one of JAX's, which our rules would mistake for it."""
+    return _JAX_PRIMITIVES.get(primitive.name, primitive) is not primitive
 
 
 def trace(function: Callable[..., Any], params: Mapping[str, Any], ins: Sequence[Any], outs: Sequence[Any]) -> Any:
     """The closed jaxpr of `function(*args, **params)`, given the abstract values of its arguments and results."""
-    is_wide = any(str(getattr(aval, "dtype", "")) in _WIDE_DTYPES for aval in (*ins, *outs))
+    is_wide = any(str(getattr(aval, "dtype", "")) in NARROWER for aval in (*ins, *outs))
     with jax.enable_x64(is_wide or jax.enable_x64.value):
         return jax.make_jaxpr(lambda *args: function(*args, **params))(*ins)
 
@@ -60,7 +81,8 @@ def key_impl(tag: str) -> Any:
 
 
 def live_dtype(name: str) -> Any:
-    return prng.KeyTy(key_impl(name[len("key<") : -1])) if name.startswith("key<") else numpy_dtype(name)
+    key_type: Any = prng.KeyTy
+    return key_type(key_impl(name[len("key<") : -1])) if name.startswith("key<") else numpy_dtype(name)
 
 
 def abstract_value(type_: ArrayType) -> Any:

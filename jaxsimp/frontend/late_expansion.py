@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from jaxsimp.concrete import Eqn, Jaxpr
 from jaxsimp.errors import Error
-from jaxsimp.frontend.spelling import is_irrelevant
+from jaxsimp.frontend.random_definitions import random_definition
 from jaxsimp.frontend.user_rules import USER_RULES
 
 
 class Expander:
-    """Imports JAX only on meeting a primitive that has a user's rule or no rule at all."""
+    """Imports JAX only on meeting a primitive that needs expanding."""
 
     def __init__(self, has_rule: Callable[[str], bool]) -> None:
         self._has_rule = has_rule
@@ -27,8 +26,9 @@ class Expander:
         return self._done[jaxpr]
 
     def _eqn(self, eqn: Eqn) -> Eqn:
-        if eqn.primitive in USER_RULES:
-            return self._expand(eqn, USER_RULES[eqn.primitive], dict(eqn.params))
+        atoms = eqn.invars + eqn.outvars
+        if function := USER_RULES.get(eqn.primitive) or random_definition(eqn.primitive, eqn.params, atoms):
+            return self._expand(eqn, function, dict(eqn.params))
         if not self._has_rule(eqn.primitive):
             return self._expand_as_jax_would(eqn)
         if all(self.jaxpr(body) is body for body in eqn.bodies()):
@@ -43,12 +43,12 @@ class Expander:
     def _expand_as_jax_would(self, eqn: Eqn) -> Eqn:
         from jaxsimp.frontend import expansion
 
-        function = expansion.lowering_function(expansion.primitives_by_name().get(eqn.primitive))
+        primitive = expansion.primitives_by_name().get(eqn.primitive)
+        function = expansion.lowering_function(primitive)
         if function is None:
             return eqn
-        dropped = {key: None for key in inspect.signature(function).parameters if is_irrelevant(eqn.primitive, key)}
         try:
-            return self._expand(eqn, function, dropped | dict(eqn.params))
+            return self._expand(eqn, function, {**expansion.dropped_parameters(primitive), **eqn.params})
         except Error:
             return eqn  # It needs the parameters as they were bound. ToSimp will say that it has no rule.
 

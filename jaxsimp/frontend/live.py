@@ -12,15 +12,17 @@ import numpy as np
 from jax._src import core, source_info_util
 from jax._src.dtypes import ExtendedDType
 from jax._src.state.types import AbstractRef
-from jax.extend.core import ClosedJaxpr
 
 from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Literal, Opaque, Source, Var, variable_name
 from jaxsimp.errors import Error, UnsupportedError
 from jaxsimp.frontend import expansion
 from jaxsimp.frontend.constants import copy_array
 from jaxsimp.frontend.live_params import UNPACKERS
+from jaxsimp.frontend.random_definitions import random_definition
 from jaxsimp.frontend.spelling import is_irrelevant, spell
 from jaxsimp.frontend.user_rules import USER_RULES
+
+ClosedJaxpr: Any = getattr(core, "ClosedJaxpr", core.Jaxpr)  # The two became one in jax 0.12.
 
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, complex, str, Opaque})
 
@@ -114,6 +116,9 @@ class Converter:
         name, params = live.primitive.name, live.params
         invars, outvars, source = self._atoms(live.invars, env), self._bind(live.outvars, env), self._source(live)
         function = USER_RULES.get(name)
+        if function is None and expansion.is_namesake(live.primitive):
+            name = f"foreign_{name}"
+        function = function or random_definition(name, params, invars + outvars)
         if function is None and name not in UNPACKERS and not self._has_rule(name):
             function = expansion.lowering_function(live.primitive)
         if function is not None:
@@ -212,9 +217,8 @@ _DTYPE_NAMES: dict[Any, str] = {jax.dtypes.float0: "float0"}
 def _array_type(aval: Any) -> ArrayType:
     if isinstance(aval, core.ShapedArray):
         if not all(type(size) is int for size in aval.shape) and any(map(jax.export.is_symbolic_dim, aval.shape)):
-            raise _UnsupportedValueError(
-                f"the shape of {aval.str_short(True)} is symbolic; jaxsimp needs static shapes"
-            )
+            shown = ArrayType(_dtype_name(aval.dtype), aval.shape)
+            raise _UnsupportedValueError(f"the shape of {shown} is symbolic; jaxsimp needs static shapes")
         return ArrayType(_dtype_name(aval.dtype), tuple(map(int, aval.shape)))
     if isinstance(aval, AbstractRef):
         return _array_type(aval.inner_aval)._replace(is_ref=True)

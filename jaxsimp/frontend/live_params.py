@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import astuple
 from functools import partial
 from typing import Any
 
 import jax
 from jax._src import debugging
+from jax._src.indexing import Slice
 from jax._src.state import indexing
 
 from jaxsimp.concrete import Opaque
@@ -65,8 +67,12 @@ def _key_impl(params: Params, eqn: Any) -> None:
     params["impl"] = params["impl"].tag
 
 
-def _axis_index(index: Any) -> tuple[int | None, Any, int] | None:
-    if not isinstance(index, indexing.Slice):
+def _ragged_dot_general(params: Params, eqn: Any) -> None:
+    params["ragged_dot_dimension_numbers"] = astuple(params["ragged_dot_dimension_numbers"])
+
+
+def _axis_index(index: Any) -> tuple[Any, Any, int] | None:
+    if not isinstance(index, Slice):
         return None
     return (None if index.is_dynamic_start else index.start), index.size, index.stride
 
@@ -89,6 +95,7 @@ UNPACKERS: dict[str, Callable[[Params, Any], None]] = {
     "get": _ref_access,
     "io_callback": _callback,
     "pure_callback": _callback,
+    "ragged_dot_general": _ragged_dot_general,
     "random_bits": _random,
     "random_seed": _key_impl,
     "random_split": _random,

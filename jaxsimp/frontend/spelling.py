@@ -7,6 +7,7 @@ Values are as `jaxsimp.concrete` describes. Named tuples are plain tuples in thi
     scatter*             (update_window_dims, inserted_window_dims, scatter_dims_to_operand_dims, operand_batching_dims,
                           scatter_indices_batching_dims)
     conv_general_dilated (lhs_spec, rhs_spec, out_spec)
+    ragged_dot_general   (dot_dimension_numbers, lhs_ragged_dimensions, rhs_group_dimensions)
     custom_linear_solve  (matvec, vecmat, solve, transpose_solve), both for `jaxprs` and for `const_lengths`
 
 The parameters in `_IRRELEVANT` are dropped and those in `_DEFAULTS` are always present. All others are kept, so that a
@@ -30,6 +31,7 @@ rule can refuse one that it does not know. Beyond that:
                          array from the operands; `(start, size, stride)` is a slice, whose start is taken from the
                          operands if it is `None`. Those operands follow the ref and the stored value, in order.
     platform_index       never appears: it becomes a `convert_element_type` of the CPU's index.
+    foreign_NAME         someone else's primitive that has the name of one of JAX's
 """
 
 from __future__ import annotations

@@ -57,7 +57,7 @@ class Document:
         if len(text) > MAX_CHARACTERS:
             raise ParseError(f"{name} is longer than the limit of {MAX_CHARACTERS:,} characters")
         self.name = name
-        self.text = _NOISE.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+        self.text = _NOISE.sub("", text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " "))
 
     def error(self, message: str, at: Token | int) -> ParseError:
         offset = at if isinstance(at, int) else at.start_pos or 0
@@ -72,10 +72,11 @@ class Document:
         try:
             program: Any = _parser().parse(self.text)
         except UnexpectedToken as error:
-            offset = len(self.text.rstrip()) if error.token.type == "$END" else error.token.start_pos
+            offset = len(self.text.rstrip()) if error.token.type == "$END" else error.pos_in_stream or 0
             raise self.error(self._diagnose(offset, error.accepts or error.expected), offset) from None
         except UnexpectedCharacters as error:
-            raise self.error(self._diagnose(error.pos_in_stream, error.allowed), error.pos_in_stream) from None
+            offset = error.pos_in_stream or 0
+            raise self.error(self._diagnose(offset, error.allowed), offset) from None
         assert isinstance(program, Program)
         return program
 
@@ -126,8 +127,13 @@ _DESCRIPTIONS = {
 class _TreeBuilder(Transformer[Token, Program]):
     """Runs as the parser reduces, so that no generic tree is ever built."""
 
-    constvars = binders = statements = results = operands = parameters = staticmethod(list)
-    definition = staticmethod(tuple)
+    def _sequence(self, parts: list[Any]) -> list[Any]:
+        return parts
+
+    constvars = binders = statements = results = operands = parameters = _sequence
+
+    def definition(self, parts: list[Any]) -> tuple[Token, Lambda]:
+        return parts[0], parts[1]
 
     def program(self, parts: list[Any]) -> Program:
         return Program(parts[:-1], parts[-1])

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 from jaxsimp.concrete import Opaque, Var
@@ -56,18 +58,28 @@ def _top_k(params: Params, outvars: tuple[Var, ...]) -> None:
 
 
 def _group_sizes(tree: Any) -> list[int]:
-    """Counts the leaves in each group of a printed flat tree. A leaf is a `None` that no filter has removed."""
-    sizes, hidden = [0], [False]
-    for piece in re.findall(r"\w*[(\[{]|[)\]}]|None|,", tree.text if isinstance(tree, Opaque) else repr(tree)):
+    """Counts the leaves in each group of a printed flat tree, but for those that a filter has put in a `Left`.
+
+    A leaf is a `None` in its place, or else a `None` among a `Pytree`'s `vals` whose place is a `*` in its `tree`.
+    """
+    text = tree.text if isinstance(tree, Opaque) else repr(tree)
+    group, places, are_kept = 0, [], []
+    brackets: list[str] = []
+    for piece in re.findall(r"vals=\[|\b\w+\(|[(\[{)\]}*,]|None", text):
         if piece == "None":
-            sizes[-1] += not hidden[-1]
+            if "PyTreeDef(" not in brackets and "Static(" not in brackets:
+                are_kept.append("Left(" not in brackets)
+                places += [] if "vals=[" in brackets else [group]
+        elif piece == "*":
+            places.append(group)
         elif piece == ",":
-            sizes += [0] * (len(hidden) == 2)
+            group += brackets[-1:] == ["("] and brackets.count("(") == 1
         elif piece in ")]}":
-            hidden = hidden[:-1] or [False]
+            del brackets[-1:]
         else:
-            hidden.append(hidden[-1] or piece in ("Left(", "Static(", "PyTreeDef("))
-    return sizes
+            brackets.append(piece)
+    sizes = Counter(compress(places, are_kept))
+    return [sizes[number] for number in range(group + 1)]
 
 
 _RESTORERS: dict[str, Callable[[Params, tuple[Var, ...]], None]] = {

@@ -109,6 +109,7 @@ _NAMED_TUPLES = {
     "ConvDimensionNumbers": "lhs_spec rhs_spec out_spec",
     "GatherDimensionNumbers": "offset_dims collapsed_slice_dims start_index_map operand_batching_dims "
     "start_indices_batching_dims",
+    "RaggedDotDimensionNumbers": "dot_dimension_numbers lhs_ragged_dimensions rhs_group_dimensions",
     "ScatterDimensionNumbers": "update_window_dims inserted_window_dims scatter_dims_to_operand_dims "
     "operand_batching_dims scatter_indices_batching_dims",
     "_LinearSolveTuple": "matvec vecmat solve transpose_solve",
