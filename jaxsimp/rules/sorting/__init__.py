@@ -1,0 +1,10 @@
+"""Sorting and selection, without a branch on the data.
+
+keys.py       any element as an unsigned integer of the same order
+order.py      the permutation that sorts a line by such keys, from one of the next two
+network.py    sorting networks, whose indices are the same for every line, so that lines run across lanes
+radix.py      radix sort, for long lines
+"""
+
+from jaxsimp.rules.sorting import sort as sort
+from jaxsimp.rules.sorting import top_k as top_k
