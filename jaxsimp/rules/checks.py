@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, wraps
 from inspect import signature
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any, get_args, get_origin
 
 from jaxsimp.errors import Error
@@ -49,7 +49,7 @@ def _membership_test(annotation: Any) -> Callable[[Any], bool]:
         return lambda value: (
             type(value) is tuple and len(value) == len(tests) and all(test(item) for test, item in zip(tests, value))
         )
-    return lambda value: type(value) is annotation
+    return lambda value: type(value) is (NoneType if annotation is None else annotation)
 
 
 def require_axes(name: str, axes: Sequence[int], rank: int) -> None:

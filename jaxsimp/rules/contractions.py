@@ -6,6 +6,7 @@ from functools import partial
 from jaxsimp.builder import build_for, build_reduce, const, convert, monoid
 from jaxsimp.concrete import Opaque
 from jaxsimp.dtypes import F32, F64, DType
+from jaxsimp.elements.narrow import NARROW
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.index import Index
 from jaxsimp.rules.axes import other_axes, pick, place, replaced
@@ -27,10 +28,11 @@ from jaxsimp.simp_ir import Atom
 DotDimensions = tuple[tuple[Ints, Ints], tuple[Ints, Ints]]
 
 
-# A CPU takes from a named algorithm only the type in which to compute.
+# A CPU takes from a named algorithm only its types. Of those, it never narrows float32 to bfloat16.
 _ALGORITHMS = {
     "F64_F64_F64": F64,
-    **dict.fromkeys(("F32_F32_F32", "BF16_BF16_F32", "BF16_BF16_F32_X3", "BF16_BF16_F32_X6"), F32),
+    **dict.fromkeys(("F32_F32_F32", "F16_F16_F32", "F16_F16_F16"), F32),
+    **dict.fromkeys(("BF16_BF16_F32", "BF16_BF16_F32_X3", "BF16_BF16_F32_X6"), F32),
 }
 
 
@@ -39,18 +41,26 @@ class Summation:
 
     def __init__(self, lhs: Atom, rhs: Atom, preferred: str | None, algorithm: Opaque | str | None = None) -> None:
         widest = partial(max, key=lambda dtype: (dtype.is_float, dtype.bits, dtype.is_signed))
-        self.result: DType = widest(lhs.dtype, rhs.dtype) if preferred is None else dtype_named(preferred)
-        self.working: DType = widest(lhs.dtype, self.result) if lhs.dtype is rhs.dtype else self.result
+        self._result: DType = widest(lhs.dtype, rhs.dtype) if preferred is None else dtype_named(preferred)
+        self._working: DType = widest(lhs.dtype, self._result) if lhs.dtype is rhs.dtype else self._result
+        self._algorithm = algorithm.text if isinstance(algorithm, Opaque) else algorithm or ""
         if algorithm is not None:
-            if algorithm not in _ALGORITHMS:
-                raise UnsupportedError(f"the algorithm {getattr(algorithm, 'text', algorithm)} is not supported")
-            self.working = _ALGORITHMS[str(algorithm)]
+            if self._algorithm not in _ALGORITHMS:
+                raise UnsupportedError(f"the algorithm {self._algorithm} is not supported on a CPU")
+            self._working = _ALGORITHMS[self._algorithm]
 
     def of_products(self, sizes: Ints, factors: Callable[..., Sequence[Atom]]) -> Atom:
-        def product(*k: Index) -> Atom:
-            return arithmetic("mul", self.working)(*(convert(x, self.working) for x in factors(*k)))
+        def factor(x: Atom) -> Atom:
+            return _rounded_to_half(x) if self._algorithm.startswith("F16") else convert(x, self._working)
 
-        return convert(build_reduce(sizes, monoid("add", self.working), product), self.result)
+        multiply = arithmetic("mul", self._working)
+        total = build_reduce(sizes, monoid("add", self._working), lambda *k: multiply(*map(factor, factors(*k))))
+        return convert(_rounded_to_half(total) if self._algorithm.endswith("_F16") else total, self._result)
+
+
+def _rounded_to_half(x: Atom) -> Atom:
+    half = NARROW["float16"]
+    return half.decode(half.encode(x))
 
 
 class Dot:

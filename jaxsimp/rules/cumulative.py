@@ -1,14 +1,19 @@
 """Running sums, products and extremes, in linear work."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from jaxsimp.builder import build_fold, build_for, in_range, monoid, select
+from jaxsimp.builder import build_fold, build_for, const, in_range, maximum, monoid, select
 from jaxsimp.index import Index
+from jaxsimp.mathlib.exponential import exp
+from jaxsimp.mathlib.floats import is_nan
+from jaxsimp.mathlib.logarithm import log1p
 from jaxsimp.rules.checks import Ints, checked_rule, require_axis
 from jaxsimp.rules.layout import rev
 from jaxsimp.rules.reductions import arithmetic
 from jaxsimp.rules.slicing import Merge
+from jaxsimp.rules.table import require
 from jaxsimp.simp_ir import Atom
 
 _BLOCK = 256
@@ -16,6 +21,17 @@ _BLOCK = 256
 
 def cumulative(op: str, x: Atom, *, axis: int, reverse: bool = False) -> Atom:
     return prefixes(x, axis, reverse, arithmetic(op, x.dtype), *monoid(op, x.dtype).neutral)
+
+
+@checked_rule("cumlogsumexp")
+def cumlogsumexp(x: Atom, *, axis: int, reverse: bool = False) -> Atom:
+    require(x.dtype.is_float, "the operand must be a float")
+    return prefixes(x, axis, reverse, _log_add_exp, const(-math.inf, x.dtype))
+
+
+def _log_add_exp(x: Atom, y: Atom) -> Atom:
+    gap = abs(x - y)  # NaN for equal infinities
+    return select(is_nan(gap), x + y, maximum(x, y) + log1p(exp(-gap)))
 
 
 def prefixes(x: Atom, axis: int, reverse: bool, merge: Merge, neutral: Atom) -> Atom:
