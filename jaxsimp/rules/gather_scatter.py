@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from jaxsimp.builder import build_for, build_update, clamped_index, const, select
+from jaxsimp.builder import build_for, build_update, clamped_index, const, convert, select
+from jaxsimp.dtypes import I32, I64
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.index import Index
 from jaxsimp.rules.axes import other_axes, pick, place
@@ -97,11 +98,13 @@ def gather(
 ) -> Atom:
     """A broken promise that indices are in bounds clips them, as in XLA."""
     _require_mode(mode)
+    fills = mode == "FILL_OR_DROP"
+    if fills and indices.dtype is I64 and max(x.shape, default=0) <= I32.hi:
+        indices = _narrowed(indices)
     windows = _Windows(x, indices, *dimension_numbers)
     require_fit(slice_sizes, x)
     require(all(slice_sizes[axis] == 1 for axis in windows.collapsed_axes), "a collapsed slice must have size 1")
     require(all(slice_sizes[axis] <= 1 for axis in windows.batch_axes), "a batched slice must have size 1")
-    fills = mode == "FILL_OR_DROP"
     is_valid_fill = isinstance(fill_value, int) or (
         fill_value is not None and (x.dtype.is_float or fill_value % 1 == 0)
     )
@@ -112,6 +115,11 @@ def gather(
         return select(fits, x[position], const(fill_value, x.dtype)) if fills else x[position]
 
     return build_for(windows.values_shape(slice_sizes), element)
+
+
+def _narrowed(indices: Atom) -> Atom:
+    """JAX drops the high half of each index before it tests the bounds."""
+    return build_for(indices.shape, lambda *i: convert(indices[i], I32))
 
 
 def scatter(
