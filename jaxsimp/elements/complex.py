@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jaxsimp.builder import const, copysign, eq, maximum, ne, routine, select, sqrt
+from jaxsimp.builder import build_case, const, copysign, eq, maximum, ne, routine, select, sqrt
 from jaxsimp.dtypes import F32, F64, DType
 from jaxsimp.simp_ir import Atom, Shape
 
@@ -132,7 +133,7 @@ def is_infinite(x: Atom) -> Atom:
 
 
 @routine
-def _complex_divide(a: Atom, b: Atom, c: Atom, d: Atom) -> tuple[Atom, Atom]:
+def _complex_divide(a: Atom, b: Atom, c: Atom, d: Atom) -> Sequence[Atom]:
     """(a + bi) / (c + di) by Smith's method (1962), with the infinities of C99's Annex G."""
     is_steep = abs(c) < abs(d)
     major, minor = select(is_steep, d, c), select(is_steep, c, d)
@@ -141,6 +142,12 @@ def _complex_divide(a: Atom, b: Atom, c: Atom, d: Atom) -> tuple[Atom, Atom]:
     denominator = major + minor * ratio
     re = (first + second * ratio) / denominator
     im = select(is_steep, first * ratio - second, second - first * ratio) / denominator
+    is_lost = ne(re, re) & ne(im, im)
+    return build_case(is_lost, [lambda: [re, im], lambda: _quotient_of_extremes(a, b, c, d)])
+
+
+def _quotient_of_extremes(a: Atom, b: Atom, c: Atom, d: Atom) -> Sequence[Atom]:
+    """Where an operand is infinite or the divisor is zero, the limit. Otherwise NaN."""
 
     def direction(x: Atom, is_unbounded: Atom) -> Atom:
         return select(is_unbounded, copysign(select(is_infinite(x), const(1, x.dtype), 0), x), x)
@@ -150,10 +157,6 @@ def _complex_divide(a: Atom, b: Atom, c: Atom, d: Atom) -> tuple[Atom, Atom]:
     by_infinity = (is_infinite(c) | is_infinite(d)) & (abs(a) < math.inf) & (abs(b) < math.inf)
     top = Complex(direction(a, of_infinity), direction(b, of_infinity))
     bottom = Complex(direction(c, by_infinity), direction(d, by_infinity))
-    heading = top * bottom.conj() * select(by_infinity, const(0, a.dtype), math.inf)
-    pole = Complex(a, b) * copysign(math.inf, c)
-    is_lost = ne(re, re) & ne(im, im) & (by_zero | of_infinity | by_infinity)
-    return (
-        select(is_lost, select(by_zero, pole.re, heading.re), re),
-        select(is_lost, select(by_zero, pole.im, heading.im), im),
-    )
+    size = select(by_infinity, 0, select(of_infinity, const(math.inf, a.dtype), math.nan))
+    heading, pole = top * bottom.conj() * size, Complex(a, b) * copysign(math.inf, c)
+    return [select(by_zero, *choices) for choices in zip(pole.parts, heading.parts)]

@@ -85,7 +85,7 @@ def apply_primitive(primitive: str, args: Sequence[Value], params: Params, types
         wide = [type._replace(dtype=NARROW[type.dtype].wide.name) if type.dtype in NARROW else type for type in types]
         results = apply_primitive(primitive, [widen(arg) for arg in args], widen_params(params), wide)
         require(len(results) == len(types), f"there are {len(results)} results, not {len(types)}")
-        return [narrow_result(primitive, result, element) for result, element in zip(results, elements)]
+        return [narrow_result(primitive, args, result, element) for result, element in zip(results, elements)]
     takes_pairs = not present.isdisjoint(COMPLEX_PARTS) and not any(isinstance(arg, Encoded) for arg in args)
     return apply_rule(_rule(COMPLEX_RULES if takes_pairs else {}, primitive), args, params)
 

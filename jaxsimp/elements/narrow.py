@@ -123,8 +123,13 @@ def _conversion(definition: Callable[[NarrowFloat, Atom], Atom], form: NarrowFlo
 
 @routine
 def _to_bfloat16(x: Atom) -> Atom:
+    return round_to_bfloat16(select(is_nan(x), math.nan, x))
+
+
+def round_to_bfloat16(x: Atom) -> Atom:
+    """A NaN must have no payload in its lower half, or rounding could carry it away."""
     bits = to_bits(x)
-    return convert(select(is_nan(x), bits | 1 << 22, bits + (bits >> 16 & 1) + 0x7FFF) >> 16, U16)
+    return convert(bits + (bits >> 16 & 1) + 0x7FFF >> 16, U16)
 
 
 def _decode(form: NarrowFloat, bits: Atom) -> Atom:

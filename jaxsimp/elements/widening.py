@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxsimp.builder import build_for
-from jaxsimp.elements.narrow import NARROW, NarrowInteger
-from jaxsimp.elements.values import Encoded, Value, parts_of
+from jaxsimp.builder import build_for, emitter
+from jaxsimp.elements.narrow import BFLOAT16, NARROW, NarrowInteger, round_to_bfloat16
+from jaxsimp.elements.values import Encoded, Value, element_of, parts_of
 from jaxsimp.errors import Error
 from jaxsimp.simp_ir import Atom
 
@@ -14,12 +14,15 @@ _TYPE_PARAMS = ("dtype", "new_dtype", "out_dtype", "preferred_element_type", "in
 # An empty reduction gives the wide type's extreme, which stands for the narrow type's.
 _EXTREMES = frozenset({"reduce_max", "reduce_min", "reduce_window_max", "reduce_window_min"})
 
+# The machine gives these an operand's NaN or its own plain one, so on bfloat16 their results need no test for NaN.
+_ARITHMETIC = frozenset({"add", "add_any", "sub", "mul", "div", "neg", "abs", "square", "integer_pow", "sqrt"})
+
 
 def widen(value: Value) -> Value:
     if not isinstance(value, Encoded) or value.element not in NARROW:
         return value
     form, (bits,) = NARROW[value.element], value.parts
-    return build_for(value.shape, lambda *i: form.decode(bits[i]))
+    return emitter().shared((widen, value), lambda: build_for(value.shape, lambda *i: [form.decode(bits[i])]))[0]
 
 
 def narrow(value: Value, element: str) -> Value:
@@ -34,7 +37,7 @@ def widen_params(params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _widen_param(name, value) for name, value in params.items()}
 
 
-def narrow_result(primitive: str, value: Value, element: str) -> Value:
+def narrow_result(primitive: str, operands: Sequence[Value], value: Value, element: str) -> Value:
     form = NARROW.get(element)
     if form is None:
         return value
@@ -42,6 +45,8 @@ def narrow_result(primitive: str, value: Value, element: str) -> Value:
         raise Error(f"the result is not {element}")
     if isinstance(form, NarrowInteger) and primitive in _EXTREMES:
         return narrow(build_for(value.shape, lambda *i: form.saturate(value[i])), element)
+    if form == BFLOAT16 and primitive in _ARITHMETIC and all(element_of(x) == element for x in operands):
+        return Encoded(element, value.shape, (build_for(value.shape, lambda *i: round_to_bfloat16(value[i])),))
     return narrow(value, element)
 
 

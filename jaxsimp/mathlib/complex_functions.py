@@ -131,13 +131,15 @@ def _hyperbolic(x: Atom) -> _Hyperbolic:
 @complex_routine
 def sinh(z: Complex) -> Complex:
     (odd, even, rest), (sine, cosine) = _hyperbolic(z.re), sincos(z.im)
-    return Complex(_times(cosine, odd) * rest, _times(rest, _times(even, sine)))
+    re = select(is_infinite(z.re) & is_nan(cosine), z.re, _times(cosine, odd) * rest)
+    return Complex(re, _times(rest, _times(even, sine)))
 
 
 @complex_routine
 def cosh(z: Complex) -> Complex:
     (odd, even, rest), (sine, cosine) = _hyperbolic(z.re), sincos(z.im)
-    return Complex(even * cosine * rest, _times(rest, select(eq(odd, 0), _times(sine, odd), _times(odd, sine))))
+    re = select(is_infinite(z.re) & is_nan(cosine), math.inf, even * cosine * rest)
+    return Complex(re, _times(rest, select(eq(odd, 0), _times(sine, odd), _times(odd, sine))))
 
 
 @complex_routine
@@ -145,7 +147,7 @@ def tanh(z: Complex) -> Complex:
     (odd, even, _), (sine, cosine) = _hyperbolic(z.re), sincos(z.im)
     denominator = cosine * cosine + odd * odd
     is_saturated = (abs(z.re) > 20) & is_finite(z.im) | is_infinite(z.re)
-    re = select(is_saturated, copysign(1, z.re), odd * even / denominator)
+    re = select(is_saturated, copysign(1, z.re), select(eq(z.re, 0), z.re, odd * even / denominator))
     im = select(eq(z.im, 0), z.im, sine * cosine / denominator)
     return Complex(re, select(is_infinite(z.re) & is_nan(im), 0, im))
 
@@ -166,7 +168,8 @@ def _arc_parts(z: Complex) -> tuple[Complex, Complex, Atom]:
 @complex_routine
 def asin(z: Complex) -> Complex:
     left, right, im = _arc_parts(z)
-    return Complex(atan2(z.re, select(_is_far(z), abs(z.im), left.re * right.re - left.im * right.im)), im)
+    angle = atan2(z.re, select(_is_far(z), abs(z.im), left.re * right.re - left.im * right.im))
+    return Complex(select(eq(z.re, 0), z.re, angle), im)
 
 
 @complex_routine
@@ -174,7 +177,7 @@ def acos(z: Complex) -> Complex:
     left, right, im = _arc_parts(z)
     is_far = _is_far(z)
     angle = atan2(select(is_far, abs(z.im), left.re), select(is_far, z.re, right.re))
-    return Complex(select(is_far, angle, angle + angle), -im)
+    return Complex(select(eq(z.re, 0), math.pi / 2, select(is_far, angle, angle + angle)), -im)
 
 
 def acosh(z: Complex) -> Complex:
@@ -192,7 +195,8 @@ def atanh(z: Complex) -> Complex:
     size = abs(z)
     far_re = select(is_infinite(size), 0, x / size / size)
     far_im = select(is_nan(y), y, copysign(const(math.pi / 2, z.dtype), y))
-    return Complex(copysign(select(_is_far(z), far_re, re), z.re), select(_is_far(z), far_im, im))
+    re = select(eq(x, 0), x, select(_is_far(z), far_re, re))
+    return Complex(copysign(re, z.re), select(_is_far(z), far_im, im))
 
 
 def circular(hyperbolic: Callable[[Complex], Complex]) -> Callable[[Complex], Complex]:

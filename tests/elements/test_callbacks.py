@@ -4,17 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_matches_jax
+from harness import assert_matches_jax, compile_function
 from jax import lax
 from jax.experimental import checkify, io_callback
 
-import jaxsimp
-
 X = np.arange(3, dtype=np.float32)
-
-
-def compiled(fn, *args):
-    return jaxsimp.compile(jax.make_jaxpr(fn)(*args))
 
 
 def log_of(program, *args):
@@ -24,7 +18,7 @@ def log_of(program, *args):
     def note(label, value=0):
         jax.debug.callback(lambda value: log.append((label, np.asarray(value).tolist())), value, ordered=True)
 
-    compiled(lambda *args: program(note, *args), *args)(*args)
+    compile_function(lambda *args: program(note, *args), *args)(*args)
     ours, log[:] = list(log), []
     jax.jit(lambda *args: program(note, *args))(*args)
     jax.effects_barrier()
@@ -61,12 +55,12 @@ def test_a_callback_in_a_batched_while():
     def count_up(start):
         return lax.while_loop(lambda i: i < 2, lambda i: (jax.debug.callback(seen.append, i), i + 1)[1], start)
 
-    np.testing.assert_array_equal(compiled(jax.vmap(count_up), X + 0.5)(X + 0.5), [2.5, 2.5, 2.5])
+    np.testing.assert_array_equal(compile_function(jax.vmap(count_up), X + 0.5)(X + 0.5), [2.5, 2.5, 2.5])
     assert seen[:3] == [0.5, 1.5, 2.5]
 
 
 def test_debug_print(capsys):
-    compiled(lambda x: jax.debug.print("{} and {y:.1f}", x, y=x[1]), X)(X)
+    compile_function(lambda x: jax.debug.print("{} and {y:.1f}", x, y=x[1]), X)(X)
     assert capsys.readouterr().out == "[0. 1. 2.] and 1.0\n"
 
 
@@ -76,7 +70,7 @@ def test_callbacks_take_and_give_every_type():
 
     args = X * 1j, X.astype(jnp.bfloat16), X > 0, X[:0], np.int8(-3), X.astype(jnp.int4)
     args = [np.asarray(x, jax.dtypes.canonicalize_dtype(x.dtype)) for x in args]
-    for result, arg in zip(compiled(program, *args)(*args), args, strict=True):
+    for result, arg in zip(compile_function(program, *args)(*args), args, strict=True):
         np.testing.assert_array_equal(result, arg, strict=True)
 
 
@@ -87,7 +81,7 @@ def test_a_callback_gets_keys_and_may_keep_its_arguments():
         lax.fori_loop(0, 3, lambda i, _: jax.debug.callback(kept.append, jax.random.fold_in(key, i)), None)
 
     key = jax.random.key(0)
-    compiled(program, key)(key)
+    compile_function(program, key)(key)
     assert kept == [jax.random.fold_in(key, i) for i in range(3)]
 
 
@@ -101,13 +95,13 @@ def test_io_callback_runs_on_the_calling_thread_even_if_unused():
     def program():
         return [io_callback(draw, jax.ShapeDtypeStruct((), np.int32)) for _ in range(3)][1]
 
-    assert compiled(program)() == 2
+    assert compile_function(program)() == 2
     assert threads == [threading.get_ident()] * 3
 
 
 def test_a_callback_sees_subnormals():
     seen = []
-    compiled(lambda: jax.debug.callback(lambda: seen.append(np.float32(1e-37) / np.float32(100))))()
+    compile_function(lambda: jax.debug.callback(lambda: seen.append(np.float32(1e-37) / np.float32(100))))()
     assert seen[0] > 0
 
 
@@ -125,7 +119,7 @@ def test_the_first_exception_ends_the_call_and_reaches_the_caller():
 
         return lax.scan(step, 0.0, x)[0]
 
-    f = compiled(program, X)
+    f = compile_function(program, X)
     with pytest.raises(KeyError, match=r"1\.0"):
         f(X)
     assert after == [0]
@@ -137,7 +131,7 @@ def test_an_unused_pure_callback_never_runs():
         jax.pure_callback(lambda x: 1 / 0, x, x)
         return x + 1
 
-    np.testing.assert_array_equal(compiled(program, X)(X), X + 1)
+    np.testing.assert_array_equal(compile_function(program, X)(X), X + 1)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +140,7 @@ def test_an_unused_pure_callback_never_runs():
 )
 def test_a_wrong_result_is_named(result, message):
     with pytest.raises(TypeError, match=message):
-        compiled(lambda x: jax.pure_callback(lambda _: result, x, x), X)(X)
+        compile_function(lambda x: jax.pure_callback(lambda _: result, x, x), X)(X)
 
 
 def test_checkify():
@@ -156,7 +150,7 @@ def test_checkify():
         return jnp.log(x)
 
     assert_matches_jax(lambda x: jax.tree.leaves(checkify.checkify(program, checkify.all_checks)(x)), X - 1)
-    f = compiled(program, X)
+    f = compile_function(program, X)
     np.testing.assert_allclose(f(X + 1), np.log(X + 1), rtol=1e-6)
     with pytest.raises(checkify.JaxRuntimeError, match=r"-1\.0 is not positive"):
         f(X - 1)

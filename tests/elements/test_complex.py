@@ -1,24 +1,27 @@
 """Elementary functions are checked against NumPy in a wider type, since it follows C99 on cuts and special values."""
 
+from functools import cache
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
-from harness import assert_matches_jax
+from harness import assert_matches_jax, compile_function, run
 from jax import lax
 
-import jaxsimp
-
+POINTS = 900
 FUNCTIONS = {
     **{name: getattr(np, name) for name in ("abs", "sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
 }
 
 
-def run(fn, *args):
+@cache
+def all_functions(dtype):
+    """The program for a fixed number of points."""
     with jax.enable_x64(True):
-        return jaxsimp.compile(jax.make_jaxpr(fn)(*args))(*args)
+        return compile_function(lambda z: [getattr(lax, name)(z) for name in FUNCTIONS], np.zeros(POINTS, dtype))
 
 
 def grid(parts, dtype):
@@ -48,16 +51,16 @@ def test_elementary_functions_on_cuts_and_at_extremes(dtype):
     info = np.finfo(dtype)
     near_overflow = np.log(info.max) + 0.5
     parts = [0, info.tiny**0.6, 1e-9, 0.3, 0.6, 0.8, 1, 1 + info.eps, 2.5, 30, near_overflow, 1e12, info.max**0.9]
-    z = np.concatenate([grid(parts, dtype), sample((200,), dtype)])
-    results = run(lambda z: [getattr(lax, name)(z) for name in FUNCTIONS], z)
+    z = np.concatenate([grid(parts, dtype), sample((POINTS - 4 * len(parts) ** 2,), dtype)])
+    results = all_functions(dtype)(z)
     for (name, reference), ours in zip(FUNCTIONS.items(), results, strict=True):
         with np.errstate(all="ignore"):
             assert_parts_close(ours, reference(z.astype(np.clongdouble)), z, name)
 
 
 def test_infinities_and_nans():
-    z = grid([0, 2, np.inf, np.nan], np.complex64)
-    results = run(lambda z: [getattr(lax, name)(z) for name in FUNCTIONS], z)
+    z = np.resize(grid([0, 2, np.inf, np.nan], np.complex64), POINTS)
+    results = all_functions(np.complex64)(z)
     for (name, reference), ours in zip(FUNCTIONS.items(), results, strict=True):
         with np.errstate(all="ignore"):
             expected = reference(z)
@@ -77,7 +80,7 @@ def test_expm1_and_log1p_keep_small_results():
 def test_division_neither_overflows_early_nor_loses_infinities():
     z = np.array([1e30 + 1e30j, 1e-30j, 1 + 1j, complex(np.inf, np.inf), 1 + 2j, 0], np.complex64)
     w = np.array([2e30 - 1e30j, 1e-30 + 3e-30j, 0, 1 + 0j, complex(np.inf, np.inf), 0], np.complex64)
-    assert_parts_close(run(lax.div, z, w), np.asarray(jax.jit(lax.div)(z, w)), z, "div")
+    assert_parts_close(*run(lax.div, z, w), np.asarray(jax.jit(lax.div)(z, w)), z, "div")
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((), np.complex64), ((2, 0), np.complex64), ((3, 11), np.complex128)])

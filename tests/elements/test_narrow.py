@@ -5,18 +5,13 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-from harness import assert_matches_jax
+from harness import assert_matches_jax, run
 from jax import lax
 
-import jaxsimp
 from jaxsimp.elements.narrow import NARROW, NarrowFloat
 
 KNOWN_TO_JAX = [name for name in NARROW if hasattr(jnp, name)]
 FLOATS = [name for name in KNOWN_TO_JAX if isinstance(NARROW[name], NarrowFloat)]
-
-
-def run(fn, *args):
-    return jaxsimp.compile(jax.make_jaxpr(fn)(*args))(*args)
 
 
 def every_code(name):
@@ -53,7 +48,7 @@ def test_every_code_widens_exactly_and_every_tie_rounds_to_even(name):
 def test_float64_rounds_to_float16_only_once():
     x = np.array([1 + 2.0**-11 + 2.0**-40, 2.0**-25 + 2.0**-60, 65519.9999999, 1e300])
     with jax.enable_x64(True), np.errstate(over="ignore"):
-        assert_identical(run(lambda x: x.astype(np.float16), x), x.astype(np.float16))
+        assert_identical(*run(lambda x: x.astype(np.float16), x), x.astype(np.float16))
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float16", "float8_e4m3fn", "float8_e5m2"])
@@ -62,6 +57,7 @@ def test_arithmetic_rounds_after_each_primitive(name):
         return (x * y + x) / y - y, -x, abs(x), x < y, x.astype(np.int32), y.astype(np.int8).astype(name)
 
     x, y = np.random.default_rng(0).uniform(-20, 20, (2, 133)).astype(name)
+    x[:2] = every_code(name)[[-1, len(every_code(name)) // 2 - 1]]  # NaNs with every bit of the payload set
     for ours, eager in zip(run(program, x, y), program(jnp.asarray(x), jnp.asarray(y)), strict=True):
         assert_identical(ours, eager)
 
@@ -73,7 +69,7 @@ def test_nextafter(name):
     x, y = np.meshgrid(values, values)
     with np.errstate(all="ignore"):
         expected = np.nextafter(x, y)
-    np.testing.assert_array_equal(run(lax.nextafter, x, y).astype(np.float64), expected.astype(np.float64))
+    np.testing.assert_array_equal(run(lax.nextafter, x, y)[0].astype(np.float64), expected.astype(np.float64))
 
 
 @pytest.mark.parametrize("name", ["int4", "uint4", "int2", "uint2"])

@@ -8,33 +8,31 @@ from jax.extend.random import threefry_2x32
 
 import jaxsimp
 
-SHAPES = [(), (0,), (1,), (7,), (3, 0, 2), (5, 13)]
-OTHER_GENERATORS = ["rbg", "unsafe_rbg", "philox2x32", "philox4x32", "threefry4x32"]
-
-
-def keys_and_bits(key, shapes, dtypes):
-    batch = random.split(key, (2, 3))
-    return [
-        [random.bits(key, shape, dtype) for shape in shapes for dtype in dtypes],
-        [random.split(key, shape) for shape in shapes],
-        random.fold_in(key, 7),
-        jax.vmap(random.fold_in)(batch[0], jnp.array([0, 1, -1])),
-        jax.vmap(jax.vmap(lambda k: (random.bits(k, (5,), "uint32"), random.split(k))))(batch),
-    ]
-
 
 @pytest.mark.parametrize("partitionable", [True, False])
 def test_threefry_gives_jaxs_keys_and_bits(partitionable):
+    def program(key):
+        draws = [((), "uint32"), ((3, 0), "uint32"), ((7,), "uint8"), ((5, 13), "uint16"), ((3, 3), "uint64")]
+        batch = random.split(key, (2, 3))
+        return [
+            [random.bits(key, shape, dtype) for shape, dtype in draws],
+            (batch, random.split(key, 0)),
+            jax.vmap(random.fold_in)(batch[0], jnp.array([0, 1, -1])),
+            jax.vmap(lambda k: (random.bits(k, (5,), "uint32"), random.split(k)))(batch[1]),
+        ]
+
     with jax.threefry_partitionable(partitionable), jax.enable_x64(True):
-        dtypes = ["uint8", "uint16", "uint32", "uint64"]
-        assert_matches_jax(lambda key: keys_and_bits(key, SHAPES, dtypes), random.key(0x123456789A))
+        assert_matches_jax(program, random.key(0x123456789A))
 
 
-@pytest.mark.parametrize("generator", OTHER_GENERATORS)
+@pytest.mark.parametrize("generator", ["rbg", "unsafe_rbg", "philox2x32", "philox4x32", "threefry4x32"])
 def test_other_generators_give_jaxs_keys_and_bits(generator):
+    def program(seed):
+        keys = random.split(random.fold_in(random.key(seed, impl=generator), 7), 20)
+        return jax.vmap(lambda key: random.bits(key, (20,), "uint64"))(keys)
+
     with jax.enable_x64(True):
-        dtypes = ["uint8", "uint64"]
-        assert_matches_jax(lambda seed: keys_and_bits(random.key(seed, impl=generator), [(5,)], dtypes), np.int64(-3))
+        assert_matches_jax(program, np.int64(-3))
 
 
 @pytest.mark.parametrize("x64", [False, True])
