@@ -133,7 +133,7 @@ class Emitter:
             self._keys[-1].append(key)
         return atoms
 
-    def _once(self, key: Hashable, stmt: Stmt, type: Type) -> Atom:
+    def once(self, key: Hashable, stmt: Stmt, type: Type) -> Atom:
         outs: tuple[Var, ...] = self._known.get(key) or self.emit(stmt, (type,), key)
         return outs[0]
 
@@ -155,7 +155,7 @@ class Emitter:
         if is_affine and op != "select" and (folded := fold_as_index(self, op, args, dtype)):
             return folded
         lanes = max(first.lanes, last.lanes, args[len(args) // 2].lanes)
-        return self._once((op, args, dtype), Prim(op, args), (dtype, (), lanes))
+        return self.once((op, args, dtype), Prim(op, args), (dtype, (), lanes))
 
     def apply(self, function: Function, args: Sequence[Atom]) -> Sequence[Atom]:
         key = (function, *args)
@@ -169,14 +169,14 @@ class Emitter:
     def ordinal(self, index: Index, dtype: DType) -> Atom:
         if not index.terms:
             return const(index.const, dtype)
-        return self._once((Ordinal, index.key, dtype), Ordinal((index,)), (dtype, (), 1))
+        return self.once((Ordinal, index.key, dtype), Ordinal((index,)), (dtype, (), 1))
 
     def in_range(self, index: Index, lo: int, hi: int) -> Atom:
         lo, hi = max(lo, index.lo), min(hi, index.hi)
         if lo > hi or (lo, hi) == (index.lo, index.hi):
             return TRUE if lo <= hi else FALSE
         index, lo, hi = index - index.const, lo - index.const, hi - index.const
-        return self._once((InRange, index.key, lo, hi), InRange(index, lo, hi), (BOOL, (), 1))
+        return self.once((InRange, index.key, lo, hi), InRange(index, lo, hi), (BOOL, (), 1))
 
     # Arrays
 
@@ -196,14 +196,14 @@ class Emitter:
                 return const(array.value[tuple(index.const for index in indices)].item(), array.dtype)
             else:
                 key = (array, *[index.key for index in indices])
-                return self._once(key, Load((array, *indices)), (array.dtype, (), 1))
+                return self.once(key, Load((array, *indices)), (array.dtype, (), 1))
         return array
 
     def stack(self, rows: Sequence[Atom]) -> Atom:
         first = rows[0]
         if all(type(row) is not Var for row in rows) and first.size * len(rows) <= 1024:
             return Table(np.array([row.value for row in rows], first.dtype.numpy), first.dtype)  # type: ignore[attr-defined]
-        return self._once((Stack, *rows), Stack(rows), (first.dtype, (len(rows), *first.shape), 1))
+        return self.once((Stack, *rows), Stack(rows), (first.dtype, (len(rows), *first.shape), 1))
 
     def blank(self, dtype: DType, shape: Shape) -> Atom:
         return self.emit(Blank(()), [(dtype, shape, 1)])[0] if shape else const(0, dtype)
@@ -261,6 +261,8 @@ class Emitter:
         return self.emit(While(inits, self.block(carries, lambda: body(*carries))), types)
 
     def case(self, selector: Atom, branches: Sequence[Body]) -> Sequence[Atom]:
+        if len(branches) == 1:
+            return branches[0]()
         if type(selector) is Const:
             return branches[selector.value if 0 <= selector.value < len(branches) else -1]()
         blocks = [self.block((), branch, barrier=True) for branch in branches]

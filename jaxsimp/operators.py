@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,7 +14,10 @@ IMPLEMENTATIONS: dict[str, Callable[..., Atom]] = {}
 
 
 def _forward(name: str) -> Callable[[Any, Any], Atom]:
-    return lambda left, right: IMPLEMENTATIONS[name](left, right)
+    def method(left: Any, right: Any) -> Any:
+        return IMPLEMENTATIONS[name](left, right) if isinstance(right, Operators | Real) else NotImplemented
+
+    return method
 
 
 def _backward(name: str) -> Callable[[Any, Any], Atom]:
@@ -36,8 +40,10 @@ class Operators:
     __xor__, __rxor__ = _forward("xor"), _backward("xor")
     __lshift__, __rlshift__ = _forward("shl"), _backward("shl")
     __rshift__, __rrshift__ = _forward("shr"), _backward("shr")
-    __getitem__ = _forward("load")
     __iter__ = None
+
+    def __getitem__(self, indices: Any) -> Atom:
+        return IMPLEMENTATIONS["load"](self, indices)
 
     def __lt__(self, other: Any) -> Atom:
         return IMPLEMENTATIONS["lt"](self, other)

@@ -25,7 +25,9 @@ def const(value: Any, dtype: DType) -> Const:
     """The constant nearest to `value`. Integers wrap."""
     if dtype.is_float:
         return _float_const(struct.pack("d", value), dtype)
-    return _integer_const(bool(value) if dtype is BOOL else (int(value) - dtype.lo) % (1 << dtype.bits) + dtype.lo, dtype)
+    return _integer_const(
+        bool(value) if dtype is BOOL else (int(value) - dtype.lo) % (1 << dtype.bits) + dtype.lo, dtype
+    )
 
 
 @lru_cache(maxsize=1 << 16)

@@ -27,7 +27,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -113,6 +113,11 @@ class Function:
     body: Block
     inline: bool = True  # false for rarely reached code, which is best kept out of its callers' loops
 
+    def __str__(self) -> str:
+        from jaxsimp.printer import show  # The printer stands on this module.
+
+        return show(self)
+
 
 class Stmt:
     """`outs` are what it binds, `args` its operands outside `blocks`."""
@@ -124,6 +129,10 @@ class Stmt:
     blocks: tuple[Block, ...] = ()
     has_effects = False  # true only in Imp, for what writes to memory
     may_not_return = False
+    visitor: ClassVar[str]  # the name of the method that visits it
+
+    def __init_subclass__(cls) -> None:
+        cls.visitor = f"visit_{cls.__name__.lower()}"
 
     def __init__(self, args: Sequence[Operand]) -> None:
         self.args = tuple(args)

@@ -1,0 +1,43 @@
+"""A compiled program: the callable, with each stage that led to it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jaxsimp.concrete import Jaxpr
+from jaxsimp.imp.program import to_program
+from jaxsimp.lower_llvm import lower
+from jaxsimp.passes import optimize
+from jaxsimp.runtime import jit
+from jaxsimp.runtime.loader import link_callback, load_kernel
+from jaxsimp.simp_ir import Function
+from jaxsimp.target import Target
+from jaxsimp.to_simp import to_simp
+
+
+class Compiled:
+    """Takes the jaxpr's flat inputs. Returns one NumPy array, or a tuple where there are none or several."""
+
+    # With `__call__` in a slot, a call reaches the native entry point without passing through any Python code.
+    __slots__ = ("__call__", "__weakref__", "_signature", "_target", "imp", "llvm_ir", "simp_ir")
+
+    __call__: Callable[..., Any]
+    simp_ir: Function
+    imp: Function
+    llvm_ir: str
+
+    def __init__(self, jaxpr: Jaxpr, target: Target | None = None) -> None:
+        self._target = target = target or jit.host()
+        self.simp_ir = optimize(to_simp(jaxpr, link_callback), target)
+        program = to_program(self.simp_ir, target)
+        module = lower(program, target)
+        self.imp, self.llvm_ir = program.function, module.text
+        inputs, outputs = self._signature = [[atom.type for atom in each] for each in (jaxpr.invars, jaxpr.outvars)]
+        self.__call__ = load_kernel(jit.to_object(module.text, target), program, module.environment, inputs, outputs)
+
+    @property
+    def asm(self) -> str:
+        return jit.to_assembly(self.llvm_ir, self._target)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, types)) for types in self._signature)
+        return f"<jaxsimp.Compiled ({inputs}) -> ({outputs})>"

@@ -1,0 +1,156 @@
+"""Imp: SimpIR's scalar statements and loops, with flat buffers in place of arrays.
+
+    stmt ::= buffer = Alloc                     lives until its last use
+           | Store buffer index scalar
+           | array = Snapshot buffer            names what the buffer holds now, so that loads stay pure
+           | Invoke symbol buffer*              calls code that is not ours
+
+No `For`, `Fold`, `While` or `Case` has an array among its results. Vectorising leaves no `For`, `Fold`, `Store`, `Load`
+or index at all, gives scalars lanes, and adds:
+
+    stmt ::= outs = Range start stop init* block       a loop of at least one iteration
+           | Parallel count block                      the block takes parts `[begin, end)` of `[0, count)`
+           | outs = Read array offset
+           | Write buffer offset value mask?
+           | outs = Iota | Shuffle vector* | AnyLane mask
+
+Wherever a vector is expected, a scalar stands for itself in every lane.
+"""
+
+from collections.abc import Callable, Sequence
+
+from jaxsimp.dtypes import DType
+from jaxsimp.emitter import Emitter, type_of
+from jaxsimp.index import Index
+from jaxsimp.rewriter import Rewriter
+from jaxsimp.simp_ir import Atom, Block, For, Nested, Stmt, Symbol
+
+
+class Alloc(Stmt):
+    __slots__ = ()
+    has_effects = True
+
+
+class Store(Stmt):
+    __slots__ = ()
+    has_effects = True
+
+
+class Snapshot(Stmt):
+    """The result is valid until the buffer is next stored to at the elements that are loaded from it."""
+
+    __slots__ = ()
+    has_effects = True
+
+
+class Invoke(Stmt):
+    """`args` alternate buffers and offsets into them."""
+
+    __slots__ = ("symbol",)
+    has_effects = True
+
+    def __init__(self, symbol: Symbol, args: Sequence[Atom | Index]) -> None:
+        super().__init__(args)
+        self.symbol = symbol
+
+
+class Lanes(For):
+    """A `For` that is to be one vector, whatever the cost model says."""
+
+    __slots__ = ()
+
+
+class Range(Nested):
+    """The body takes the counter and the carries."""
+
+    __slots__ = ()
+
+
+class Parallel(Nested):
+    __slots__ = ()
+
+
+class Access(Stmt):
+    """Lane `k` is at `args[1] + displacement + k * stride` in `args[0]`. `args[1]` may itself be a vector."""
+
+    __slots__ = ("displacement", "stride")
+
+    def __init__(self, args: Sequence[Atom], displacement: int, stride: int) -> None:
+        super().__init__(args)
+        self.displacement, self.stride = displacement, stride
+
+
+class Read(Access):
+    __slots__ = ()
+
+
+class Write(Access):
+    __slots__ = ("lanes",)
+    has_effects = True
+
+    def __init__(self, args: Sequence[Atom], displacement: int, stride: int, lanes: int) -> None:
+        super().__init__(args, displacement, stride)
+        self.lanes = lanes
+
+
+class Iota(Stmt):
+    __slots__ = ()
+
+
+class Shuffle(Stmt):
+    """Lane `k` is lane `picks[k]` of the one or two operands laid end to end, each being `width` lanes."""
+
+    __slots__ = ("picks", "width")
+
+    def __init__(self, args: Sequence[Atom], width: int, picks: Sequence[int]) -> None:
+        super().__init__(args)
+        self.width, self.picks = width, tuple(picks)
+
+
+class AnyLane(Stmt):
+    __slots__ = ()
+
+
+def alloc(emitter: Emitter, dtype: DType, size: int) -> Atom:
+    return emitter.emit(Alloc(()), [(dtype, (size,), 1)])[0]
+
+
+def store(emitter: Emitter, buffer: Atom, offset: Index, value: Atom) -> None:
+    emitter.emit(Store((buffer, offset, value)), ())
+
+
+def snapshot(emitter: Emitter, buffer: Atom) -> Atom:
+    return emitter.emit(Snapshot((buffer,)), [type_of(buffer)])[0]
+
+
+def for_each(emitter: Emitter, sizes: Sequence[int], body: Callable[..., object], *indices: Index) -> None:
+    """A nest of independent iterations that is run for its stores."""
+    if len(indices) == len(sizes):
+        body(*indices)
+    else:
+        emitter.for_(sizes[len(indices)], lambda index: for_each(emitter, sizes, body, *indices, index) or ())  # type: ignore[func-returns-value]
+
+
+def lanes(emitter: Emitter, width: int, body: Callable[[Index], object]) -> None:
+    counter = emitter.counter(width)
+    block: Block = emitter.block([counter], lambda: (body(Index.of(counter)), ())[1])
+    emitter.emit(Lanes(width, block, (), ()), ())
+
+
+class ImpRewriter(Rewriter):
+    def visit_alloc(self, stmt: Alloc) -> Sequence[Atom]:
+        return (alloc(self.emitter, stmt.outs[0].dtype, stmt.outs[0].size),)
+
+    def visit_store(self, stmt: Store) -> Sequence[Atom]:
+        store(self.emitter, *self.operands(stmt.args))
+        return ()
+
+    def visit_snapshot(self, stmt: Snapshot) -> Sequence[Atom]:
+        return (snapshot(self.emitter, *self.operands(stmt.args)),)
+
+    def visit_invoke(self, stmt: Invoke) -> Sequence[Atom]:
+        return self.emitter.emit(Invoke(stmt.symbol, self.operands(stmt.args)), ())
+
+    def visit_lanes(self, stmt: Lanes) -> Sequence[Atom]:
+        lanes(self.emitter, stmt.size, lambda lane: self.inline(stmt.body, lane))
+        return ()

@@ -1,0 +1,188 @@
+"""Runs Imp statements in every lane of a vector at once.
+
+A value that is the same in all lanes stays a scalar. A buffer that is local to the vector loop gets the lanes as its
+last axis. Where lanes take different paths through a `case` or a `while`, all paths that some lane takes are run,
+under a mask. Loads need no mask, as they are in bounds whatever the data.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from jaxsimp.dtypes import BOOL, I32, I64
+from jaxsimp.emitter import Type
+from jaxsimp.imp.addressing import is_varying, number, within
+from jaxsimp.imp.ir import Alloc, AnyLane, ImpRewriter, Invoke, Iota, Range, Read, Shuffle, Snapshot, Store, Write
+from jaxsimp.imp.ir import alloc as allocate
+from jaxsimp.imp.ir import snapshot as take_snapshot
+from jaxsimp.index import Index
+from jaxsimp.scalars import FALSE, TRUE, const
+from jaxsimp.simp_ir import Atom, Block, Case, Const, Fold, InRange, Ordinal, Table, Var, While
+
+SPECULATED_STATEMENTS = 12  # a branch this short is cheaper to run than to test for
+
+
+class LaneRewriter(ImpRewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.width = 1
+        self.lane = Index(0)
+        self.varying: frozenset[Var] = frozenset()
+        self.mask: Atom = TRUE
+        self.lane_buffers: dict[Atom, Atom] = {}  # each with the mask under which it was allocated
+
+    def in_lanes(self, width: int, varying: frozenset[Var], build: Callable[[], Sequence[Atom]]) -> Sequence[Atom]:
+        self.width, self.varying = width, varying
+        if width > 1:
+            (iota,) = self.emitter.shared((Iota, width), lambda: self.emitter.emit(Iota(()), [(I32, (), width)]))
+            iota.lo, iota.hi = 0, width - 1
+            self.lane = Index.of(iota)
+        results = build()
+        self.width, self.lane, self.varying = 1, Index(0), frozenset()
+        return results
+
+    def type_for(self, var: Var) -> Type:
+        return var.dtype, (), self.width if var in self.varying else 1
+
+    def range(
+        self,
+        bounds: tuple[Index, Index],
+        inits: Sequence[Atom],
+        types: Sequence[Type],
+        body: Callable[..., Sequence[Atom]],
+    ) -> Sequence[Atom]:
+        """A loop from `bounds[0]` up to `bounds[1]`, which must be greater."""
+        emitter, (start, stop) = self.emitter, bounds
+        if stop - start == Index(1):
+            return body(start, *inits)
+        counter, carries = emitter.counter(stop.hi), [emitter.param(*type) for type in types]
+        counter.lo = start.lo
+        args = [number(emitter, start), number(emitter, stop), *inits]
+        block = emitter.block([counter, *carries], lambda: body(Index.of(counter), *carries))
+        return emitter.emit(Range(args, [block]), types)
+
+    def shuffle(self, vector: Atom, picks: Sequence[int]) -> Atom:
+        if vector.lanes == 1:
+            return vector
+        return self.emitter.emit(Shuffle([vector], vector.lanes, picks), [(vector.dtype, (), len(picks))])[0]
+
+    def any_lane(self, mask: Atom) -> Atom:
+        return self.emitter.emit(AnyLane([mask]), [(BOOL, (), 1)])[0] if mask.lanes > 1 else mask
+
+    # Indices and memory
+
+    def visit_ordinal(self, stmt: Ordinal) -> Sequence[Atom]:
+        index = self.index(stmt.args[0])
+        return [self.emitter.prim("convert", number(self.emitter, index), dtype=stmt.outs[0].dtype)]
+
+    def visit_inrange(self, stmt: InRange) -> Sequence[Atom]:
+        return [self.test(self.index(stmt.args[0]), stmt.lo, stmt.hi)]
+
+    def test(self, index: Index, lo: int, hi: int) -> Atom:
+        if lo <= index.lo and index.hi <= hi:
+            return TRUE
+        return FALSE if hi < index.lo or index.hi < lo else within(self.emitter, index, lo, hi)
+
+    def _address(self, buffer: Atom, offset: Index) -> tuple[Atom, int, int]:
+        """The offset, displacement and stride of an `Access`."""
+        if buffer in self.lane_buffers:
+            offset = offset * self.width + self.lane
+        displacement, offset = offset.const, offset - offset.const
+        stride = offset.stride(self.lane.terms[0][0]) if self.width > 1 else 0
+        if stride is not None and not is_varying(first_lane := offset - self.lane * stride):
+            return number(self.emitter, first_lane, I64), displacement, stride
+        return number(self.emitter, offset), displacement, 0
+
+    def load(self, array: Atom, indices: Sequence[Index]) -> Atom:
+        if type(array) is Table and not indices[0].terms:
+            return self.emitter.load(array, indices)
+        offset, displacement, stride = self._address(array, indices[0])
+        type_ = (array.dtype, (), self.width if stride else offset.lanes)
+        key = (Read, array, offset, displacement, stride, type_)
+        return self.emitter.once(key, Read((array, offset), displacement, stride), type_)
+
+    def visit_alloc(self, stmt: Alloc) -> Sequence[Atom]:
+        buffer = allocate(self.emitter, stmt.outs[0].dtype, stmt.outs[0].size * self.width)
+        if self.width > 1:
+            self.lane_buffers[buffer] = self.mask
+        return [buffer]
+
+    def visit_snapshot(self, stmt: Snapshot) -> Sequence[Atom]:
+        return [self._snapshot(self.env[stmt.args[0]])]
+
+    def _snapshot(self, buffer: Atom) -> Atom:
+        contents = take_snapshot(self.emitter, buffer)
+        if buffer in self.lane_buffers:
+            self.lane_buffers[contents] = self.lane_buffers[buffer]
+        return contents
+
+    def visit_store(self, stmt: Store) -> Sequence[Atom]:
+        buffer, index, value = self.operands(stmt.args)
+        masks = [] if self.mask is self.lane_buffers.get(buffer, TRUE) else [self.mask]
+        if masks and buffer in self.lane_buffers:
+            value = self.emitter.prim("select", masks.pop(), value, self.load(self._snapshot(buffer), [index]))
+        offset, displacement, stride = self._address(buffer, index)
+        return self.emitter.emit(Write((buffer, offset, value, *masks), displacement, stride, self.width), ())
+
+    def visit_invoke(self, stmt: Invoke) -> Sequence[Atom]:
+        args = [number(self.emitter, x) if type(x) is Index else x for x in self.operands(stmt.args)]
+        return self.emitter.emit(Invoke(stmt.symbol, args), ())
+
+    # Control
+
+    def visit_fold(self, stmt: Fold) -> Sequence[Atom]:
+        def body(step: Index, *carries: Atom) -> Sequence[Atom]:
+            return self.inline(stmt.body, stmt.size - 1 - step if stmt.reverse else step, *carries)
+
+        types = [self.type_for(carry) for carry in stmt.carries]
+        return self.range((Index(0), Index(stmt.size)), self.operands(stmt.args), types, body)
+
+    def _masked(self, mask: Atom, block: Block, *args: Atom) -> Sequence[Atom]:
+        outer, self.mask = self.mask, mask
+        results = self.inline(block, *args)
+        self.mask = outer
+        return results
+
+    def visit_while(self, stmt: While) -> Sequence[Atom]:
+        emitter, inits = self.emitter, self.operands(stmt.args)
+        types = [self.type_for(carry) for carry in stmt.carries]
+        if types[0][2] == 1:
+            return emitter.while_(inits, partial(self.inline, stmt.body), types)
+
+        def body(_: Atom, active: Atom, *carries: Atom) -> Sequence[Atom]:
+            wanted, *following = self._masked(active, stmt.body, TRUE, *carries)
+            still_active = emitter.prim("and", active, wanted)
+            merged = [emitter.prim("select", active, new, old) for new, old in zip(following, carries)]
+            return [self.any_lane(still_active), still_active, *merged]
+
+        active = emitter.prim("and", self.mask, inits[0])
+        return [FALSE, *emitter.while_([self.any_lane(active), active, *inits[1:]], body, [(BOOL, (), 1), *types])[2:]]
+
+    def visit_case(self, stmt: Case) -> Sequence[Atom]:
+        emitter, (selector,) = self.emitter, self.operands(stmt.args)
+        if selector.lanes == 1:
+            return super().visit_case(stmt)
+        *others, last = stmt.blocks
+        takes = [emitter.prim("eq", selector, const(number, selector.dtype)) for number in range(len(others))]
+        rest: Atom = TRUE
+        for taken in takes:
+            rest = emitter.prim("and", rest, emitter.prim("not", taken))
+
+        def run(taken: Atom, block: Block, otherwise: Sequence[Atom]) -> Sequence[Atom]:
+            results = self._masked(emitter.prim("and", self.mask, taken), block)
+            return [emitter.prim("select", taken, new, old) for new, old in zip(results, otherwise)] or results
+
+        results: Sequence[Atom] = ()
+        # The branch that no test guards goes first, and the others then overwrite their lanes of its results.
+        for taken, block in sorted(zip([*takes, rest], [*others, last]), key=lambda pair: not _is_cheap(pair[1])):
+            if _is_cheap(block):
+                results = run(taken, block, results)
+            else:
+                skipped: Sequence[Atom | Const] = results or [const(0, out.dtype) for out in stmt.outs]
+                is_needed = self.any_lane(emitter.prim("and", self.mask, taken))
+                results = emitter.case(is_needed, [partial(tuple, skipped), partial(run, taken, block, results)])
+        return results
+
+
+def _is_cheap(block: Block) -> bool:
+    is_straight = all(not stmt.blocks and stmt.visitor != "visit_apply" for stmt in block.stmts)
+    return is_straight and len(block.stmts) <= SPECULATED_STATEMENTS and not block.has_effects

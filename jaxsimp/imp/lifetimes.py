@@ -1,0 +1,71 @@
+"""When the arrays of a SimpIR block die, and so which statements may overwrite their operands."""
+
+from collections.abc import Collection
+
+from jaxsimp.simp_ir import Atom, Block, Case, External, Fold, Stmt, Update, Var, While, free_variables
+
+
+class Lifetimes:
+    """Positions count the block's statements; its results are used at position `len(block.stmts)`."""
+
+    def __init__(self, block: Block, cache: "LifetimeCache") -> None:
+        self.defined_at: dict[Atom, int] = {}
+        self.last_use: dict[Atom, int] = {}
+        self.source: dict[Atom, Var] = {}  # a result, to the dying array whose memory it would take over
+        self._heir: dict[Atom, Var] = {}
+        with_arrays = []
+        for position, stmt in enumerate(block.stmts):
+            for var in stmt.reads if stmt.blocks else stmt.args:
+                if type(var) is Var and var.shape:
+                    self.last_use[var] = position
+            if any(out.shape for out in stmt.outs):
+                with_arrays.append((position, stmt))
+                self.defined_at.update(dict.fromkeys(stmt.outs, position))
+        self.last_use.update(dict.fromkeys(block.results, len(block.stmts)))
+        for position, stmt in with_arrays:
+            for out, source in _overwritable(stmt, cache):
+                is_free = out not in self.source and source not in self._heir
+                if type(source) is Var and source.shape and is_free and self.last_use[source] == position:
+                    self.source[out], self._heir[source] = source, out
+
+    def origin(self, array: Atom) -> Atom:
+        """The first array in the chain of overwrites that ends in `array`."""
+        while array in self.source:
+            array = self.source[array]
+        return array
+
+    def busy_until(self, array: Atom) -> int:
+        """The last position at which the memory of `array` is in use, by it or by what overwrites it."""
+        while array in self._heir:
+            array = self._heir[array]
+        return max(self.last_use.get(array, -1), self.defined_at.get(array, -1))
+
+
+class LifetimeCache(dict[Block, Lifetimes]):
+    def __missing__(self, block: Block) -> Lifetimes:
+        self[block] = lifetimes = Lifetimes(block, self)
+        return lifetimes
+
+
+def _overwritable(stmt: Stmt, cache: LifetimeCache) -> list[tuple[Var, Atom]]:
+    """Pairs of a result and an operand whose memory it could have, were the operand not needed afterwards."""
+    if isinstance(stmt, Update):
+        is_read_meanwhile = stmt.sizes and stmt.args[0] in free_variables(stmt.body)
+        return [] if is_read_meanwhile else [(stmt.outs[0], stmt.args[0])]
+    if isinstance(stmt, Fold | While):
+        return _unshared(stmt, range(len(stmt.args)), free_variables(stmt.body))
+    if isinstance(stmt, External):
+        return _unshared(stmt, stmt.writes, ())
+    if isinstance(stmt, Case):
+        return [
+            (out, origin)
+            for block in stmt.blocks
+            for out, result in zip(stmt.outs, block.results)
+            if out.shape and (origin := cache[block].origin(result)) not in cache[block].defined_at
+        ]
+    return []
+
+
+def _unshared(stmt: Stmt, positions: Collection[int], read_inside: Collection[Var]) -> list[tuple[Var, Atom]]:
+    pairs = [(out, stmt.args[position]) for out, position in zip(stmt.outs, positions) if out.shape]
+    return [(out, arg) for out, arg in pairs if arg not in read_inside and stmt.args.count(arg) == 1]

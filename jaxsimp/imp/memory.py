@@ -1,0 +1,74 @@
+"""Plans one arena: each buffer gets an offset, and buffers that are never live together share memory."""
+
+from bisect import insort
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from jaxsimp.imp.ir import Alloc, Parallel, Snapshot
+from jaxsimp.simp_ir import Atom, Block
+
+ALIGNMENT = 64
+
+
+@dataclass
+class MemoryPlan:
+    """The arena is `shared_bytes` long, followed by `worker_bytes` for each thread."""
+
+    offsets: dict[Atom, int] = field(default_factory=dict)  # inside a `Parallel`, from the start of the thread's part
+    shared_bytes: int = 0
+    worker_bytes: int = 0
+
+    def total_bytes(self, threads: int) -> int:
+        return self.shared_bytes + threads * self.worker_bytes
+
+
+def plan_memory(body: Block) -> MemoryPlan:
+    plan = MemoryPlan()
+    plan.shared_bytes = _place(body, [], plan)
+    return plan
+
+
+def buffer_of(array: Atom) -> Atom:
+    return array.stmt.args[0] if type(array.stmt) is Snapshot else array  # type: ignore[no-any-return]
+
+
+def _place(block: Block, taken: list[tuple[int, int]], plan: MemoryPlan) -> int:
+    """Places the block's buffers in the gaps between the sorted intervals `taken`. Returns the highest end."""
+    last_use = {stmt.outs[0]: position for position, stmt in enumerate(block.stmts) if type(stmt) is Alloc}
+    if last_use:
+        for position, stmt in enumerate(block.stmts):
+            for var in stmt.reads:
+                if var.shape and (buffer := buffer_of(var)) in last_use:
+                    last_use[buffer] = position  # type: ignore[index]
+    freed_at = defaultdict(list)
+    peak = 0
+    for position, stmt in enumerate(block.stmts):
+        if type(stmt) is Alloc:
+            (buffer,) = stmt.outs
+            interval = _first_gap(taken, _padded(buffer.size * buffer.dtype.bytes))
+            insort(taken, interval)
+            freed_at[last_use[buffer]].append(interval)
+            plan.offsets[buffer], peak = interval[0], max(peak, interval[1])
+        elif type(stmt) is Parallel:
+            plan.worker_bytes = max(plan.worker_bytes, _place(stmt.body, [], plan))
+        else:
+            for inner in stmt.blocks:
+                peak = max(peak, _place(inner, taken, plan))
+        for interval in freed_at.pop(position, ()):
+            taken.remove(interval)
+    return peak
+
+
+def _padded(size: int) -> int:
+    """Buffers a multiple of 4096 bytes apart would compete for the same few cache sets."""
+    aligned = -(-size // ALIGNMENT) * ALIGNMENT
+    return aligned + 5 * ALIGNMENT * (aligned % 4096 == 0)
+
+
+def _first_gap(taken: list[tuple[int, int]], size: int) -> tuple[int, int]:
+    start = 0
+    for begin, end in taken:
+        if begin - start >= size:
+            break
+        start = end
+    return start, start + size

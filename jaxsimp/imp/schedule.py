@@ -1,0 +1,192 @@
+"""Decides which loops of an Imp program run across vector lanes, how wide, and which run across threads.
+
+Any `For` can be the vector axis, with whatever is inside it then running in every lane. So each nest is priced with
+each of its loops as that axis, by what that does to its memory accesses, and the cheapest wins.
+"""
+
+from dataclasses import dataclass
+from math import ceil
+
+from jaxsimp.cost import own_cost, trip_count
+from jaxsimp.dtypes import BOOL
+from jaxsimp.imp.ir import Alloc, Invoke, Lanes, Snapshot, Store
+from jaxsimp.index import Index
+from jaxsimp.simp_ir import Apply, Block, Case, Fold, For, Load, Ordinal, Prim, Stmt, Var, While
+from jaxsimp.target import Target
+
+THREADED_COST = 24_000  # in instructions: about 3 microseconds, several times what handing out the work takes
+ENOUGH_TASKS = 8
+LANE_MEMORY_BYTES = 256 * 1024  # a vector's worth of local arrays should stay in the second-level cache
+
+
+@dataclass
+class Plan:
+    cost: float  # of the whole loop on one thread
+    width: int = 1
+    varying: frozenset[Var] = frozenset()  # what differs between lanes
+    is_threaded: bool = False
+
+
+def schedule(body: Block, target: Target) -> dict[For, Plan]:
+    """Plans for all the loops that are not inside a vector loop."""
+    scheduler = _Scheduler(target)
+    scheduler.price(body)
+    scheduler.assign_threads(body)
+    return scheduler.plans
+
+
+def varying_in(loop: For) -> frozenset[Var]:
+    varying = {loop.index}
+    _spread(loop.body, varying)
+    return frozenset(varying)
+
+
+def _spread(block: Block, varying: set[Var]) -> None:
+    for stmt in block.stmts:
+        if isinstance(stmt, Fold | While):
+            _spread_round_loop(stmt, varying)
+            continue
+        inputs = stmt.reads
+        for inner in stmt.blocks:
+            _spread(inner, varying)
+            inputs += inner.results
+        if type(stmt) is Alloc or not varying.isdisjoint(inputs):
+            varying.update(stmt.outs)
+
+
+def _spread_round_loop(loop: Fold | While, varying: set[Var]) -> None:
+    varying.update(carry for carry, init in zip(loop.carries, loop.args) if init in varying)
+    while True:
+        _spread(loop.body, varying)
+        diverges = isinstance(loop, While) and loop.carries[0] in varying
+        found = [carry for carry, result in zip(loop.carries, loop.body.results) if diverges or result in varying]
+        if varying.issuperset(found):
+            break
+        varying.update(found)
+    varying.update(out for out, carry in zip(loop.outs, loop.carries) if carry in varying)
+
+
+def lane_stride(offset: Index, counter: Var, varying: frozenset[Var]) -> int | None:
+    """The distance between neighbouring lanes' elements, or None if it is not fixed."""
+    if any(var is not counter and var in varying for var in offset.variables()):
+        return None
+    return offset.stride(counter)
+
+
+class _Scheduler:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.plans: dict[For, Plan] = {}
+
+    def price(self, block: Block) -> float:
+        """The cost of a block outside any vector loop, with the best plan for each loop in it."""
+        total = 0.0
+        for stmt in block.stmts:
+            if isinstance(stmt, For):
+                self.plans[stmt] = plan = self._best_plan(stmt)
+                total += plan.cost
+            elif stmt.blocks:
+                total += trip_count(stmt) * (1 + max(map(self.price, stmt.blocks)))
+            else:
+                total += own_cost(stmt)
+        return total
+
+    def _best_plan(self, loop: For) -> Plan:
+        if isinstance(loop, Lanes):
+            return _VectorLoop(loop, self.target).plan(loop.size)
+        # A lone accumulator waits for the previous addition.
+        scalar = Plan(loop.size * max(2 + self.price(loop.body), 8 if loop.reductions else 0))
+        if loop.size < 2 or any(type(stmt) is Invoke for stmt in loop.body.walk()):
+            return scalar
+        candidate = _VectorLoop(loop, self.target)
+        vector = candidate.plan(candidate.best_width())
+        return vector if vector.cost < scalar.cost else scalar
+
+    def assign_threads(self, block: Block) -> bool:
+        """Threads the outermost loops that are worth it, and says if there were any."""
+        found = False
+        for stmt in block.stmts:
+            plan = self.plans.get(stmt) if isinstance(stmt, For) else None
+            if plan is None or not isinstance(stmt, For):
+                found |= any([self.assign_threads(inner) for inner in stmt.blocks])  # noqa: C419
+            elif plan.cost >= THREADED_COST:
+                tasks = stmt.size // plan.width
+                can_thread = tasks > 1 and not any(type(inner) is Invoke for inner in stmt.body.walk())
+                goes_inside = plan.width == 1 and (tasks < ENOUGH_TASKS or not can_thread)
+                if goes_inside and self.assign_threads(stmt.body):
+                    found = True
+                elif can_thread:
+                    found = plan.is_threaded = True
+        return found
+
+
+class _VectorLoop:
+    """A loop considered as the vector axis."""
+
+    def __init__(self, loop: For, target: Target) -> None:
+        self.loop, self.target, self.varying = loop, target, varying_in(loop)
+        self.stmts = [stmt for stmt in loop.body.walk() if not self.varying.isdisjoint((*stmt.outs, *stmt.reads))]
+        values = [out for stmt in self.stmts if type(stmt) is not Ordinal for out in stmt.outs if not out.shape]
+        values += [stmt.args[2] for stmt in self.stmts if type(stmt) is Store]
+        sizes = sorted(value.dtype.bytes for value in values if value.dtype is not BOOL) or [1]
+        self.native = target.vector_bytes // sizes[len(sizes) // 3]
+        self.local_bytes = sum(s.outs[0].size * s.outs[0].dtype.bytes for s in self.stmts if type(s) is Alloc)
+
+    def best_width(self) -> int:
+        """Several registers at once give independent chains of work, at the price of longer code."""
+        loops = [stmt for stmt in (self.loop, *self.stmts) if isinstance(stmt, For | Fold | While) and stmt.outs]
+        chains = max((len(loop.outs) for loop in loops), default=0)
+        budget = self.target.vector_registers * 3 // 4
+        most = min(budget // chains, 4 if loops[-1] is self.loop else 8) if chains else 4
+        length = len(self.stmts)
+        most = min(most, 8 if length < 12 else 4 if length < (100 if chains else 24) else 2 if length < 200 else 1)
+        if self.local_bytes * self.native * most > LANE_MEMORY_BYTES // 16:
+            most = 1
+        size, native = self.loop.size, self.native
+        registers = ceil(size / native)
+        if registers <= max(most, 1):
+            return size
+        return native * min(range(max(most, 1), 0, -1), key=lambda u: ceil(registers / u) * (u + 1))
+
+    def plan(self, width: int) -> Plan:
+        registers = ceil(width / self.native)
+        cost = ceil(self.loop.size / width) * (2 + self._price(self.loop.body, width, registers))
+        cost += len(self.loop.outs) * (registers + 3 * (min(width, self.native) - 1).bit_length())
+        if self.local_bytes * width > LANE_MEMORY_BYTES:
+            cost *= 3
+        return Plan(cost, width, self.varying)
+
+    def _price(self, block: Block, width: int, registers: int) -> float:
+        total = 0.0
+        for stmt in block.stmts:
+            if stmt.blocks:
+                costs = [self._price(inner, width, registers) for inner in stmt.blocks]
+                diverges = isinstance(stmt, Case) and stmt.args[0] in self.varying
+                total += trip_count(stmt) * (2 + (sum(costs) if diverges else max(costs)))
+            elif type(stmt) in (Alloc, Snapshot):
+                pass
+            elif self.varying.isdisjoint(stmt.reads):
+                total += own_cost(stmt)
+            else:
+                total += self._price_varying(stmt, width, registers)
+        return total
+
+    def _price_varying(self, stmt: Stmt, width: int, registers: int) -> float:
+        if type(stmt) in (Load, Store):
+            stride = lane_stride(stmt.args[1], self.loop.index, self.varying)
+            if stride == (0 if stmt.args[0] in self.varying else 1):
+                return registers
+            if stride is None:
+                return 2.5 * width
+            if abs(stride) <= 4 and type(stmt) is Load:
+                return registers * (1 + 2 * abs(stride))
+            # Far-apart lanes each touch their own cache line.
+            return width * (1.5 if abs(stride) <= 16 else 2.0)
+        if type(stmt) is Apply or (type(stmt) is Prim and _is_scalar_only(stmt)):
+            return width * (own_cost(stmt) + 2)
+        return registers * own_cost(stmt)
+
+
+def _is_scalar_only(stmt: Prim) -> bool:
+    by_variable = stmt.op in ("div", "rem") and type(stmt.args[1]) is Var
+    return (by_variable and stmt.outs[0].dtype.is_integer) or (stmt.op == "rem" and stmt.outs[0].dtype.is_float)

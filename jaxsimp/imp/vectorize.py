@@ -1,0 +1,247 @@
+"""Carries out the schedule: each `For` becomes plain loops over vectors, handed to threads where that was planned.
+
+    s = reduce i:(Fin 1000). x[i]       becomes      v = range k < 31 from 0. v + x[32 k ...+32]
+                                                     s = (the lanes of v, summed in a tree) + (the last 8 elements)
+
+The order of a reduction depends on its size and the target alone, never on the number of threads.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import ceil, log2
+
+from jaxsimp.cost import code_size
+from jaxsimp.dtypes import I64
+from jaxsimp.folding import operands_of
+from jaxsimp.imp.ir import Alloc, Parallel, Snapshot, Write, alloc, snapshot
+from jaxsimp.imp.addressing import number
+from jaxsimp.imp.lanes import LaneRewriter
+from jaxsimp.imp.schedule import Plan, schedule
+from jaxsimp.index import Index
+from jaxsimp.rewriter import call_inline
+from jaxsimp.scalars import const
+from jaxsimp.simp_ir import Atom, For, Function, Reduction
+from jaxsimp.target import Target
+
+SUM_CHAIN = 256  # no float is added more often than in pairwise summation of blocks of this size
+REDUCTION_TASKS = 64
+REDUCTION_TASK_COST = 6000
+MANY_TASKS = 256
+PEELED_STATEMENTS = 40  # a longer body is not copied for the last, partial vector
+UNROLLED_STATEMENTS = 64
+
+Step = Callable[..., Sequence[Atom]]  # from a position and accumulators to new accumulators
+
+
+def vectorize(function: Function, target: Target, threads: bool = True) -> Function:
+    plans = schedule(function.body, target)
+    for plan in plans.values():
+        plan.is_threaded &= threads
+    return _Vectorizer(plans, target).run(function)
+
+
+class _Vectorizer(LaneRewriter):
+    def __init__(self, plans: dict[For, Plan], target: Target) -> None:
+        super().__init__()
+        self.plans, self.target = plans, target
+        self.seeds: dict[For, Sequence[Atom]] = {}  # accumulators that an inner reduction takes over from an outer
+
+    def _plan(self, loop: For) -> Plan:
+        """Inside a vector loop, every loop is a plain one."""
+        return Plan(0) if self.varying else self.plans[loop]
+
+    def visit_for(self, stmt: For) -> Sequence[Atom]:
+        plan = self._plan(stmt)
+        if plan.width > 1:
+            return self._vector_loop(stmt, plan)
+        if plan.is_threaded and not stmt.reductions:
+            return self._threaded_nest(stmt)
+        return self._loop(stmt, plan, stmt.size, partial(self._step, stmt))
+
+    visit_lanes = visit_for
+
+    def _vector_loop(self, loop: For, plan: Plan) -> Sequence[Atom]:
+        width, size = plan.width, loop.size
+        whole, left_over = divmod(size, width)
+        may_overlap = _is_repeatable(loop)
+        overlaps_in_loop = left_over and may_overlap and code_size(loop.body) > PEELED_STATEMENTS
+
+        def step(vector: Index, *accumulators: Atom) -> Sequence[Atom]:
+            start = (vector * width).clamp(0, size - width)
+            following = self._step(loop, start + self.lane, *accumulators)
+            is_new = self.test(start + self.lane - vector * width, 0, size) if overlaps_in_loop and following else None
+            return (
+                [self.emitter.prim("select", is_new, *pair) for pair in zip(following, accumulators)]
+                if is_new
+                else following
+            )
+
+        count = whole + bool(overlaps_in_loop)
+        results = self.in_lanes(width, plan.varying, partial(self._loop, loop, plan, count, step))
+        if overlaps_in_loop or not left_over:
+            return results
+        if may_overlap and not loop.reductions:
+            left_over = min(1 << (left_over - 1).bit_length(), width)
+
+        def tail() -> Sequence[Atom]:
+            return self._across_lanes(loop, self._step(loop, size - left_over + self.lane, *_neutrals(loop)))
+
+        return self._combine(loop, results, self.in_lanes(left_over, plan.varying, tail))
+
+    def _step(self, loop: For, index: Index, *accumulators: Atom) -> Sequence[Atom]:
+        inner = _continued_by(loop)
+        if inner and (plan := self._plan(inner)).width == 1 and not plan.is_threaded:
+            self.seeds[inner] = accumulators
+            return self.inline(loop.body, index)
+        return self._combine(loop, accumulators, self.inline(loop.body, index))
+
+    def _loop(self, loop: For, plan: Plan, count: int, step: Step) -> Sequence[Atom]:
+        """Runs `count` steps, and gives the reductions' results."""
+        finish = partial(self._across_lanes, loop) if plan.width > 1 else list
+        if not plan.is_threaded:
+            inits = self.seeds.pop(loop, None) or _neutrals(loop)
+            return finish(self._serial(loop, plan, Index(0), Index(count), count, step, inits))
+        if not loop.reductions:
+            self._parallel(count, step)
+            return ()
+        share = ceil(count / min(REDUCTION_TASKS, ceil(plan.cost / REDUCTION_TASK_COST)))
+        tasks = ceil(count / share)
+        width, self.width = self.width, 1
+        partials = [alloc(self.emitter, out.dtype, tasks) for out in loop.outs]
+
+        def task(position: Index) -> Sequence[Atom]:
+            start, self.width = position * share, width
+            stop = (start + share).clamp(0, count)
+            values = finish(self._serial(loop, plan, start, stop, share, step, _neutrals(loop)))
+            for buffer, value in zip(partials, values):
+                self.emitter.emit(Write((buffer, number(self.emitter, position), value), 0, 0, 1), ())
+            self.width = 1
+            return ()
+
+        self._parallel(tasks, task)
+        contents = [snapshot(self.emitter, buffer) for buffer in partials]
+
+        def gather(position: Index, *totals: Atom) -> Sequence[Atom]:
+            return self._combine(loop, totals, [self.load(array, [position]) for array in contents])
+
+        types = [(out.dtype, (), 1) for out in loop.outs]
+        return self.range((Index(0), Index(tasks)), _neutrals(loop), types, gather)
+
+    def _serial(
+        self, loop: For, plan: Plan, start: Index, stop: Index, most: int, step: Step, inits: Sequence[Atom]
+    ) -> Sequence[Atom]:
+        """At most `most` steps. A long float sum goes in blocks, for accuracy."""
+        has_lanes = plan.width > 1 or not self.varying.isdisjoint(loop.outs) or any(x.lanes > 1 for x in inits)
+        types = [(out.dtype, (), self.width if has_lanes else 1) for out in loop.outs]
+        if most <= 4 and not (stop - start).terms and most * code_size(loop.body) <= UNROLLED_STATEMENTS:
+            for position in range((stop - start).const):
+                inits = step(start + position, *inits)
+            return inits
+        block = _block_size(most, plan) if any(map(_is_float_sum, loop.reductions)) else most
+        if block >= most:
+            return self.range((start, stop), inits, types, step)
+
+        def block_step(position: Index, *totals: Atom) -> Sequence[Atom]:
+            begin = (start + position * block).clamp(start.lo, stop.hi - 1)
+            end = self.emitter.prim("min", number(self.emitter, begin + block), number(self.emitter, stop))
+            limit = self.emitter.as_index(end).clamp(start.lo + 1, stop.hi)
+            return self._combine(loop, totals, self._serial(loop, plan, begin, limit, block, step, _neutrals(loop)))
+
+        blocks = ((stop - start + block - 1) // block).clamp(1, ceil(most / block))
+        return self.range((Index(0), blocks), inits, types, block_step)
+
+    def _parallel(self, count: int, step: Step) -> None:
+        emitter = self.emitter
+        begin, end = emitter.counter(count), emitter.counter(count + 1)
+        block = emitter.block([begin, end], lambda: self.range((Index.of(begin), Index.of(end)), (), (), step))
+        emitter.emit(Parallel([const(count, I64)], [block]), ())
+
+    def _threaded_nest(self, loop: For) -> Sequence[Atom]:
+        """Takes in inner loops until there are tasks for many cores."""
+        nest, count = [loop], loop.size
+        while count < MANY_TASKS and (inner := self._sole_scalar_loop(nest[-1])):
+            nest.append(inner)
+            count *= inner.size
+
+        def step(position: Index) -> Sequence[Atom]:
+            stride = count
+            for level in nest:
+                stride //= level.size
+                self.env[level.index] = position // stride % level.size
+                self.statements(level.body.stmts if level is nest[-1] else level.body.stmts[:-1])
+            return ()
+
+        self._parallel(count, step)
+        return ()
+
+    def _sole_scalar_loop(self, loop: For) -> For | None:
+        *before, inner = loop.body.stmts
+        if type(inner) is not For or inner.reductions or any(stmt.blocks or stmt.has_effects for stmt in before):
+            return None
+        plan = self.plans[inner]
+        return inner if plan.width == 1 and plan.cost / inner.size > 200 else None
+
+    # Reductions
+
+    def _combine(self, loop: For, left: Sequence[Atom], right: Sequence[Atom]) -> Sequence[Atom]:
+        results: list[Atom] = []
+        for reduction, place in loop.reduction_slices():
+            factors = operands_of(right[place.start], "mul")
+            if factors and self.target.has_fma and _is_float_sum(reduction):
+                results.append(self.emitter.prim("fma", *factors, left[place.start]))
+            else:
+                results += call_inline(self.emitter, reduction.combiner, *left[place], *right[place])
+        return results
+
+    def _across_lanes(self, loop: For, vectors: Sequence[Atom]) -> Sequence[Atom]:
+        width, strays = self.width, []
+        while width > 1 and vectors:
+            half = 1 << (width - 1).bit_length() - 1
+            if 2 * half > width:
+                strays += [
+                    [self.shuffle(vector, [lane]) for vector in vectors] for lane in range(width - width % 2, width)
+                ]
+                half = width // 2
+            low, high = ([self.shuffle(vector, range(k, k + half)) for vector in vectors] for k in (0, half))
+            vectors, width = self._combine(loop, low, high), half
+        for stray in strays:
+            vectors = self._combine(loop, vectors, stray)
+        return vectors
+
+
+def _neutrals(loop: For) -> list[Atom]:
+    return [neutral for reduction in loop.reductions for neutral in reduction.neutral]
+
+
+def _is_float_sum(reduction: Reduction) -> bool:
+    body = reduction.combiner.body
+    return body.results[0].dtype.is_float and len(body.results) == 1 and bool(operands_of(body.results[0], "add"))
+
+
+def _block_size(count: int, plan: Plan) -> int:
+    """The steps in each block of a sum: the most that keep the additions within and between blocks under the limit."""
+    limit = SUM_CHAIN - REDUCTION_TASKS * plan.is_threaded
+    if count <= limit:
+        return count
+    allowed = limit + log2(count / limit)
+    fitting = (block for block in range(limit, 0, -8) if block + ceil(count / block) - 1 <= allowed)
+    return next(fitting, ceil(count / 32))
+
+
+def _continued_by(loop: For) -> For | None:
+    """The inner reduction whose results are just what `loop` reduces, if one chain of additions can serve both."""
+    inner = loop.body.stmts[-1] if loop.reductions and loop.body.stmts else None
+    if type(inner) is not For or inner.outs != loop.body.results or inner.reductions != loop.reductions:
+        return None
+    return inner if loop.size * _chain_length(inner) <= SUM_CHAIN else None
+
+
+def _chain_length(loop: For) -> int:
+    inner = _continued_by(loop)
+    return loop.size * (_chain_length(inner) if inner else 1)
+
+
+def _is_repeatable(loop: For) -> bool:
+    """Whether an iteration may run twice: it must not read back memory that is not its own."""
+    local = {stmt.outs[0] for stmt in loop.body.walk() if type(stmt) is Alloc}
+    return all(stmt.args[0] in local for stmt in loop.body.walk() if type(stmt) is Snapshot)

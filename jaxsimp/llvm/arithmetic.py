@@ -1,0 +1,66 @@
+"""The LLVM instruction for each operation of `scalars.py`. None carries a fast-math flag."""
+
+from jaxsimp.dtypes import DType
+from jaxsimp.llvm.writer import Writer, mangled, scalar_type, vector_of
+from jaxsimp.simp_ir import Prim
+
+# For floats, signed integers, and unsigned integers or bool. A leading @ marks an intrinsic.
+_SPELLINGS = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "product": ("fmul",) * 3,
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": ("frem", "srem", "urem"),
+    "max": ("@maximum", "@smax", "@umax"),
+    "min": ("@minimum", "@smin", "@umin"),
+    "abs": ("@fabs", "@abs", "@abs"),
+    "shr": ("", "ashr", "lshr"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    "popcount": ("@ctpop",) * 3,
+    "clz": ("@ctlz",) * 3,
+    "rint": ("@roundeven",) * 3,
+    **{op: (op,) * 3 for op in ("and", "or", "xor", "shl")},
+    **{op: (f"@{op}",) * 3 for op in ("fma", "sqrt", "floor", "ceil", "trunc", "copysign")},
+}
+
+
+def write_prim(out: Writer, stmt: Prim) -> str:
+    op, result = stmt.op, stmt.outs[0]
+    lanes, dtype = result.lanes, stmt.args[-1].dtype
+    element = scalar_type(dtype)
+    type_ = vector_of(element, lanes)
+    values = [out.value(arg, lanes) for arg in stmt.args]
+    if op in _SPELLINGS:
+        spelling = _SPELLINGS[op][0 if dtype.is_float else 1 if dtype.is_signed else 2]
+        if spelling[0] != "@":
+            return out.let(f"{spelling} {type_} {', '.join(values)}")
+        never_poison = [("i1", "false")] * (spelling in ("@abs", "@ctlz"))
+        name = f"{spelling[1:]}.{mangled(element, lanes)}"
+        return out.intrinsic(name, type_, *[(type_, value) for value in values], *never_poison)
+    if op == "select":
+        return out.let(f"select {vector_of('i1', lanes)} {values[0]}, {type_} {values[1]}, {type_} {values[2]}")
+    if op == "neg":
+        return out.let(f"fneg {type_} {values[0]}" if dtype.is_float else f"sub {type_} zeroinitializer, {values[0]}")
+    if op == "not":
+        return out.let(f"xor {type_} {values[0]}, {'-1' if lanes == 1 else f'splat ({element} -1)'}")
+    new_type = vector_of(scalar_type(result.dtype), lanes)
+    if new_type == type_:
+        return values[0]
+    cast = "bitcast" if op == "bitcast" else _conversion(dtype, result.dtype)
+    converted = out.let(f"{cast} {type_} {values[0]} to {new_type}")
+    # A float that does not fit gives poison, which a clamp would not make safe to use as an index.
+    return out.let(f"freeze {new_type} {converted}") if cast in ("fptosi", "fptoui") else converted
+
+
+def _conversion(source: DType, target: DType) -> str:
+    if source.is_float and target.is_float:
+        return "fpext" if target.bits > source.bits else "fptrunc"
+    if source.is_float:
+        return "fptosi" if target.is_signed else "fptoui"
+    if target.is_float:
+        return "sitofp" if source.is_signed else "uitofp"
+    return "trunc" if target.bits < source.bits else "sext" if source.is_signed else "zext"

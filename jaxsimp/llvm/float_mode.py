@@ -1,0 +1,29 @@
+"""Reads and sets the CPU's floating-point mode."""
+
+from jaxsimp.llvm.writer import Writer
+from jaxsimp.target import Target
+
+_X86_FLUSHING = 0x9FC0  # MXCSR: flush results and operands to zero, round to nearest, mask all exceptions
+_ARM_FLUSHING = 1 << 24  # FPCR: the same
+
+
+def flushing_mode(target: Target) -> str:
+    return str(_X86_FLUSHING if target.is_x86 else _ARM_FLUSHING)
+
+
+def get_mode(out: Writer, target: Target) -> str:
+    """An i64."""
+    if not target.is_x86:
+        return out.intrinsic("aarch64.get.fpcr", "i64")
+    slot = out.let_first("alloca i32")
+    out.intrinsic("x86.sse.stmxcsr", "void", ("ptr", slot))
+    return out.let(f"zext i32 {out.let(f'load i32, ptr {slot}')} to i64")
+
+
+def set_mode(out: Writer, target: Target, mode: str) -> None:
+    if not target.is_x86:
+        out.intrinsic("aarch64.set.fpcr", "void", ("i64", mode))
+        return
+    slot = out.let_first("alloca i32")
+    out.do(f"store i32 {out.let(f'trunc i64 {mode} to i32')}, ptr {slot}")
+    out.intrinsic("x86.sse.ldmxcsr", "void", ("ptr", slot))

@@ -1,0 +1,99 @@
+"""The text of one LLVM function, as it is being written. Text is many times faster to make than `llvmlite.ir`."""
+
+import struct
+from collections.abc import Sequence
+
+from jaxsimp.dtypes import BOOL, DType
+from jaxsimp.simp_ir import Atom, Const
+
+
+def scalar_type(dtype: DType) -> str:
+    return ("float" if dtype.bits == 32 else "double") if dtype.is_float else f"i{dtype.bits}"
+
+
+def memory_type(dtype: DType) -> str:
+    return "i8" if dtype is BOOL else scalar_type(dtype)
+
+
+def vector_of(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def type_of(atom: Atom) -> str:
+    return "ptr" if atom.shape else vector_of(scalar_type(atom.dtype), atom.lanes)
+
+
+def mangled(element: str, lanes: int) -> str:
+    """A type as the names of intrinsics spell it."""
+    name = {"float": "f32", "double": "f64"}.get(element, element)
+    return name if lanes == 1 else f"v{lanes}{name}"
+
+
+def literal(constant: Const) -> str:
+    if constant.dtype.is_float:
+        return f"0x{struct.pack('>d', constant.value).hex()}"
+    return str(constant.value).lower()
+
+
+class Writer:
+    def __init__(self, declarations: dict[str, str]) -> None:
+        self.declarations = declarations
+        self.prologue: list[str] = []  # stack slots and addresses, which go before all else
+        self.lines: list[str] = []
+        self.names: dict[Atom, str] = {}
+        self.label = "start"
+        self._count = 0
+
+    def fresh(self, prefix: str = "%v") -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(f"  {instruction}")
+
+    def let(self, instruction: str) -> str:
+        self._count += 1
+        self.lines.append(f"  %v{self._count} = {instruction}")
+        return f"%v{self._count}"
+
+    def let_first(self, instruction: str) -> str:
+        name = self.fresh()
+        self.prologue.append(f"  {name} = {instruction}")
+        return name
+
+    def begin(self, label: str) -> None:
+        self.label = label
+        self.lines.append(f"{label}:")
+
+    def value(self, atom: Atom, lanes: int = 1) -> str:
+        """The atom as an operand of that many lanes."""
+        if type(atom) is Const:
+            return literal(atom) if lanes == 1 else f"splat ({scalar_type(atom.dtype)} {literal(atom)})"
+        name = self.names[atom]
+        if atom.lanes >= lanes:
+            return name
+        element = scalar_type(atom.dtype)
+        first = self.let(f"insertelement <1 x {element}> poison, {element} {name}, i32 0")
+        return self.let(
+            f"shufflevector <1 x {element}> {first}, <1 x {element}> poison, <{lanes} x i32> zeroinitializer"
+        )
+
+    def shuffle(self, type_: str, vectors: Sequence[str], picks: Sequence[int]) -> str:
+        if len(picks) == 1:
+            return self.let(f"extractelement {type_} {vectors[0]}, i32 {picks[0]}")
+        first, second = [*vectors, "poison"][:2]
+        mask = ", ".join(f"i32 {pick}" for pick in picks)
+        return self.let(f"shufflevector {type_} {first}, {type_} {second}, <{len(picks)} x i32> <{mask}>")
+
+    def intrinsic(self, name: str, result: str, *args: tuple[str, str]) -> str:
+        if name not in self.declarations:
+            parameters = ", ".join(type_.partition(" align")[0] for type_, _ in args)
+            self.declarations[name] = f"declare {result} @llvm.{name}({parameters})"
+        call = f"call {result} @llvm.{name}({', '.join(f'{type_} {value}' for type_, value in args)})"
+        if result != "void":
+            return self.let(call)
+        self.do(call)
+        return ""
+
+    def text(self, header: str) -> str:
+        return "\n".join([f"define {header} #0 {{", *self.prologue, "  br label %start", "start:", *self.lines, "}"])

@@ -1,0 +1,313 @@
+"""Spells a vectorised Imp program in LLVM IR. It makes no decisions.
+
+The module's one public function is
+
+    i32 kernel(ptr *args, ptr *results, ptr scratch, ptr *env)
+
+which returns 0 on success. `args` and `results` point to row-major arrays, and `scratch` to 64-byte aligned memory
+of the size that the memory plan gives. The code holds no address: `env[0]` is the thread pool's
+
+    void parallel_for(void task(ptr context, i64 begin, i64 end, i64 worker), ptr context, i64 count)
+
+and the later entries are the large tables and the symbols listed in `Module.environment`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jaxsimp.dtypes import BOOL
+from jaxsimp.imp.ir import Alloc, AnyLane, Invoke, Iota, Parallel, Range, Read, Shuffle, Snapshot, Write
+from jaxsimp.imp.memory import ALIGNMENT, MemoryPlan
+from jaxsimp.imp.program import Program, routine_program
+from jaxsimp.llvm.access import write_read, write_write
+from jaxsimp.llvm.arithmetic import write_prim
+from jaxsimp.llvm.float_mode import flushing_mode, get_mode, set_mode
+from jaxsimp.llvm.writer import Writer, memory_type, scalar_type, type_of, vector_of
+from jaxsimp.simp_ir import Apply, Atom, Block, Case, Function, Prim, Symbol, Table, Var, While
+from jaxsimp.target import Target
+
+PRINTED_TABLE_BYTES = 2048
+
+
+@dataclass(frozen=True)
+class Module:
+    text: str
+    environment: tuple[Table | Symbol, ...]
+
+
+def lower(program: Program, target: Target) -> Module:
+    module = _ModuleWriter(target)
+    module.write_kernel(program)
+    vector_bits = 8 * target.vector_bytes
+    attributes = (
+        f'attributes #0 = {{ nounwind "denormal-fp-math"="preserve-sign" "min-legal-vector-width"="{vector_bits}" }}'
+    )
+    parts = [f'target triple = "{target.triple}"', *module.definitions, *module.declarations.values(), attributes]
+    return Module("\n\n".join(parts) + "\n", tuple(module.environment))
+
+
+class _ModuleWriter:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.definitions: list[str] = []
+        self.declarations: dict[str, str] = {}
+        self.environment: dict[Table | Symbol, int] = {}
+        self.globals: dict[Table | Function, str] = {}
+        self.num_tasks = 0
+
+    def write_kernel(self, program: Program) -> None:
+        """The mode is set in a function of its own, as LLVM would move arithmetic across the change."""
+        parameters = "ptr %args, ptr %results, ptr %scratch, ptr %env"
+        body = _FunctionWriter(self, program.memory)
+        for position, param in enumerate(program.function.body.params):
+            is_arg = position < program.num_args
+            body.names[param] = body.entry_of(
+                "%args" if is_arg else "%results", position - (not is_arg) * program.num_args
+            )
+        body.statements(program.function.body)
+        body.do("ret i32 0")
+        self.definitions.append(body.text(f"internal i32 @body({parameters}, i64 %callers_mode) noinline"))
+        kernel = Writer(self.declarations)
+        mode = get_mode(kernel, self.target)
+        set_mode(kernel, self.target, flushing_mode(self.target))
+        status = kernel.let(f"call i32 @body({parameters}, i64 {mode})")
+        set_mode(kernel, self.target, mode)
+        kernel.do(f"ret i32 {status}")
+        self.definitions.append(kernel.text(f"i32 @kernel({parameters})"))
+
+    def table(self, table: Table) -> str:
+        if table not in self.globals:
+            self.globals[table] = name = f"@table{len(self.globals)}"
+            data = "\\" + table.value.tobytes().hex("\\")
+            self.definitions.append(
+                f'{name} = private constant [{table.value.nbytes} x i8] c"{data}", align {ALIGNMENT}'
+            )
+        return self.globals[table]
+
+    def routine(self, function: Function) -> str:
+        if function not in self.globals:
+            label = "".join(filter(str.isalnum, function.name.encode("ascii", "ignore").decode()))
+            self.globals[function] = name = f"@routine{len(self.globals)}.{label}"
+            program = routine_program(function, self.target)
+            body, out = program.function.body, _FunctionWriter(self, program.memory, has_env=False)
+            out.prologue.append(f"  %scratch = alloca [{program.memory.shared_bytes} x i8], align 8")
+            out.names.update((param, out.fresh()) for param in body.params)
+            out.statements(body)
+            packed, type_ = "poison", _struct(body.results)
+            for position, result in enumerate(body.results):
+                packed = out.let(f"insertvalue {type_} {packed}, {type_of(result)} {out.value(result)}, {position}")
+            out.do(f"ret {type_} {packed}")
+            parameters = ", ".join(f"{type_of(param)} {out.names[param]}" for param in body.params)
+            self.definitions.append(out.text(f"internal {type_} {name}({parameters})"))
+        return self.globals[function]
+
+
+def _struct(atoms: Sequence[Atom]) -> str:
+    return f"{{{', '.join(scalar_type(atom.dtype) for atom in atoms)}}}"
+
+
+class _FunctionWriter(Writer):
+    def __init__(self, module: _ModuleWriter, memory: MemoryPlan, has_env: bool = True) -> None:
+        super().__init__(module.declarations)
+        self.module, self.memory, self.has_env = module, memory, has_env
+
+    def statements(self, block: Block) -> None:
+        names = self.names
+        for stmt in block.stmts:
+            names.update(zip(stmt.outs, getattr(self, stmt.visitor)(stmt)))
+
+    def entry_of(self, pointers: str, position: int) -> str:
+        return self.let_first(f"load ptr, ptr {self.let_first(f'getelementptr ptr, ptr {pointers}, i64 {position}')}")
+
+    def from_env(self, item: Table | Symbol) -> str:
+        environment = self.module.environment
+        return self.entry_of("%env", environment.setdefault(item, len(environment) + 1))
+
+    def pointer(self, array: Atom) -> str:
+        if isinstance(array, Table) and array not in self.names:
+            is_printed = 0 < array.value.nbytes <= PRINTED_TABLE_BYTES or not self.has_env
+            self.names[array] = self.module.table(array) if is_printed else self.from_env(array)
+        return self.names[array]
+
+    # Values and memory
+
+    def visit_prim(self, stmt: Prim) -> Sequence[str]:
+        return (write_prim(self, stmt),)
+
+    def visit_iota(self, stmt: Iota) -> Sequence[str]:
+        return [f"<{', '.join(f'i32 {lane}' for lane in range(stmt.outs[0].lanes))}>"]
+
+    def visit_shuffle(self, stmt: Shuffle) -> Sequence[str]:
+        type_ = vector_of(scalar_type(stmt.outs[0].dtype), stmt.width)
+        return [self.shuffle(type_, [self.value(arg, stmt.width) for arg in stmt.args], stmt.picks)]
+
+    def visit_anylane(self, stmt: AnyLane) -> Sequence[str]:
+        (mask,) = stmt.args
+        return [self.intrinsic(f"vector.reduce.or.v{mask.lanes}i1", "i1", (type_of(mask), self.value(mask)))]
+
+    def visit_alloc(self, stmt: Alloc) -> Sequence[str]:
+        return [self.let(f"getelementptr i8, ptr %scratch, i64 {self.memory.offsets[stmt.outs[0]]}")]
+
+    def visit_snapshot(self, stmt: Snapshot) -> Sequence[str]:
+        return [self.pointer(stmt.args[0])]
+
+    def visit_read(self, stmt: Read) -> Sequence[str]:
+        return (write_read(self, stmt, self.pointer(stmt.args[0])),)
+
+    def visit_write(self, stmt: Write) -> Sequence[str]:
+        write_write(self, stmt, self.pointer(stmt.args[0]))
+        return ()
+
+    # Control
+
+    def _loop(self, carries: Sequence[Var], inits: Sequence[str], body: Block, going_on: int | str) -> list[str]:
+        """Runs `body` once, and again while its result at `going_on` is true or its counter is below `going_on`."""
+        before, head, after = self.label, self.fresh("loop"), self.fresh("after")
+        self.do(f"br label %{head}")
+        self.begin(head)
+        phis_at = len(self.lines)
+        self.names.update((carry, self.fresh()) for carry in carries)
+        self.statements(body)
+        following = [
+            self.value(x, carry.lanes) for x, carry in zip(body.results, carries[len(carries) - len(body.results) :])
+        ]
+        if isinstance(going_on, str):
+            following.insert(0, self.let(f"add nuw nsw i64 {self.names[carries[0]]}, 1"))
+            again = self.let(f"icmp ne i64 {following[0]}, {going_on}")
+        else:
+            again = following[going_on]
+        self.do(f"br i1 {again}, label %{head}, label %{after}")
+        self.lines[phis_at:phis_at] = [
+            f"  {self.names[carry]} = phi {type_of(carry)} [{init}, %{before}], [{value}, %{self.label}]"
+            for carry, init, value in zip(carries, inits, following)
+        ]
+        self.begin(after)
+        return following
+
+    def _merge(self, outs: Sequence[Var], arrivals: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
+        return [
+            self.let(f"phi {type_of(out)} {', '.join(f'[{values[k]}, %{label}]' for label, values in arrivals)}")
+            for k, out in enumerate(outs)
+        ]
+
+    def visit_range(self, stmt: Range) -> Sequence[str]:
+        start, stop, *inits = stmt.args
+        values = [self.value(init, param.lanes) for init, param in zip([start, *inits], stmt.body.params)]
+        return self._loop(stmt.body.params, values, stmt.body, self.value(stop))[1:]
+
+    def visit_while(self, stmt: While) -> Sequence[str]:
+        inits = [self.value(init, carry.lanes) for init, carry in zip(stmt.args, stmt.carries)]
+        skipped_from, enter, done = self.label, self.fresh("while"), self.fresh("done")
+        self.do(f"br i1 {inits[0]}, label %{enter}, label %{done}")
+        self.begin(enter)
+        last = self._loop(stmt.carries, inits, stmt.body, 0)
+        arrivals = [(skipped_from, inits), (self.label, last)]
+        self.do(f"br label %{done}")
+        self.begin(done)
+        return self._merge(stmt.outs, arrivals)
+
+    def visit_case(self, stmt: Case) -> Sequence[str]:
+        selector, type_ = self.value(stmt.args[0]), type_of(stmt.args[0])
+        labels, done = [self.fresh("case") for _ in stmt.blocks], self.fresh("done")
+        if stmt.args[0].dtype is BOOL and len(labels) == 2:
+            self.do(f"br i1 {selector}, label %{labels[1]}, label %{labels[0]}")
+        else:
+            numbered = labels[:-1][: stmt.args[0].dtype.hi + 1]
+            targets = " ".join(f"{type_} {number}, label %{label}" for number, label in enumerate(numbered))
+            self.do(f"switch {type_} {selector}, label %{labels[-1]} [{targets}]")
+        arrivals = []
+        for label, block in zip(labels, stmt.blocks):
+            self.begin(label)
+            self.statements(block)
+            values = [self.value(result, out.lanes) for result, out in zip(block.results, stmt.outs)]
+            arrivals.append((self.label, values))
+            self.do(f"br label %{done}")
+        self.begin(done)
+        return self._merge(stmt.outs, arrivals)
+
+    # Calls
+
+    def visit_apply(self, stmt: Apply) -> Sequence[str]:
+        lanes = stmt.outs[0].lanes
+        values = [self.value(arg, lanes) for arg in stmt.args]
+        if lanes == 1:
+            return self._call(stmt, values)
+        # A vector is passed to the scalar function a lane at a time.
+        before, head, after = self.label, self.fresh("lanes"), self.fresh("after")
+        lane, partial = self.fresh(), [self.fresh() for _ in stmt.outs]
+        self.do(f"br label %{head}")
+        self.begin(head)
+        phis_at = len(self.lines)
+        scalars = [
+            self.let(f"extractelement {vector_of(scalar_type(arg.dtype), lanes)} {value}, i32 {lane}")
+            for arg, value in zip(stmt.args, values)
+        ]
+        filled = [
+            self.let(f"insertelement {type_of(out)} {vector}, {scalar_type(out.dtype)} {result}, i32 {lane}")
+            for out, vector, result in zip(stmt.outs, partial, self._call(stmt, scalars))
+        ]
+        next_lane = self.let(f"add i32 {lane}, 1")
+        self.do(f"br i1 {self.let(f'icmp ne i32 {next_lane}, {lanes}')}, label %{head}, label %{after}")
+        self.lines[phis_at:phis_at] = [f"  {lane} = phi i32 [0, %{before}], [{next_lane}, %{head}]"] + [
+            f"  {vector} = phi {type_of(out)} [poison, %{before}], [{result}, %{head}]"
+            for out, vector, result in zip(stmt.outs, partial, filled)
+        ]
+        self.begin(after)
+        return filled
+
+    def _call(self, stmt: Apply, values: Sequence[str]) -> list[str]:
+        type_, args = _struct(stmt.outs), [f"{scalar_type(x.dtype)} {value}" for x, value in zip(stmt.args, values)]
+        packed = self.let(f"call {type_} {self.module.routine(stmt.function)}({', '.join(args)})")
+        return [self.let(f"extractvalue {type_} {packed}, {position}") for position in range(len(stmt.outs))]
+
+    def visit_invoke(self, stmt: Invoke) -> Sequence[str]:
+        """Code that is not ours runs in the caller's floating-point mode."""
+        target = self.module.target
+        pointers = [
+            self.let(f"getelementptr {memory_type(buffer.dtype)}, ptr {self.pointer(buffer)}, i64 {self.value(offset)}")
+            for buffer, offset in zip(stmt.args[::2], stmt.args[1::2])
+        ]
+        set_mode(self, target, "%callers_mode")
+        self.do(f"call void {self.from_env(stmt.symbol)}({', '.join(f'ptr {pointer}' for pointer in pointers)})")
+        set_mode(self, target, flushing_mode(target))
+        if stmt.symbol.may_fail:
+            status, failed, passed = (
+                self.let(f"load i32, ptr {pointers[0]}"),
+                self.fresh("failed"),
+                self.fresh("passed"),
+            )
+            self.do(f"br i1 {self.let(f'icmp ne i32 {status}, 0')}, label %{failed}, label %{passed}")
+            self.begin(failed)
+            self.do(f"ret i32 {status}")
+            self.begin(passed)
+        return ()
+
+    def visit_parallel(self, stmt: Parallel) -> Sequence[str]:
+        """The body becomes a function, which finds what it needs from here in a structure on the stack."""
+        task = _FunctionWriter(self.module, self.memory)
+        fields = [("ptr", "%env"), ("ptr", "%scratch")]
+        captured = [var for var in stmt.reads if type(var.stmt) is not Iota]
+        task.names.update((var, self.names[var]) for var in stmt.reads if type(var.stmt) is Iota)
+        fields += [(type_of(var), self.names[var]) for var in captured]
+        structure = f"<{{{', '.join(type_ for type_, _ in fields)}}}>"
+        context, loaded = self.let_first(f"alloca {structure}, align 8"), []
+        for position, (type_, value) in enumerate(fields):
+            field = f"getelementptr {structure}, ptr %s, i32 0, i32 {position}"
+            self.do(f"store {type_} {value}, ptr {self.let(field % context)}, align 1")
+            loaded.append(task.let_first(f"load {type_}, ptr {task.let_first(field % '%context')}, align 1"))
+        own_part = task.let_first(f"mul i64 %worker, {self.memory.worker_bytes}")
+        start = task.let_first(f"add i64 {own_part}, {self.memory.shared_bytes}")
+        task.prologue += [
+            f"  %env = getelementptr i8, ptr {loaded[0]}, i64 0",
+            f"  %scratch = getelementptr i8, ptr {loaded[1]}, i64 {start}",
+        ]
+        task.names.update(zip([*captured, *stmt.body.params], [*loaded[2:], "%begin", "%end"]))
+        task.statements(stmt.body)
+        task.do("ret void")
+        self.module.num_tasks += 1
+        name = f"@task{self.module.num_tasks}"
+        self.module.definitions.append(
+            task.text(f"internal void {name}(ptr %context, i64 %begin, i64 %end, i64 %worker)")
+        )
+        self.do(f"call void {self.entry_of('%env', 0)}(ptr {name}, ptr {context}, i64 {self.value(stmt.args[0])})")
+        return ()

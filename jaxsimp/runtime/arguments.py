@@ -1,0 +1,93 @@
+"""Turns whatever a caller passes into the aligned, row-major NumPy arrays that a kernel takes."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxsimp.concrete import ArrayType
+from jaxsimp.elements.storage import stored_type
+from jaxsimp.elements.values import EMPTY, is_key
+from jaxsimp.frontend.constants import NARROWER, numpy_dtype
+from jaxsimp.runtime.entry import ArraySpec
+
+# As in JAX, a Python scalar takes on any type of its own kind or a higher one.
+_PYTHON_SCALARS = {
+    bool: ("bool",),
+    int: ("int", "float", "complex"),
+    float: ("float", "complex"),
+    complex: ("complex",),
+}
+
+
+def array_spec(type_: ArrayType) -> ArraySpec:
+    """The NumPy array that stands for a value. Keys are their words."""
+    if type_.dtype == "token":
+        return np.dtype(bool), (0,)
+    return numpy_dtype(type_.dtype), stored_type(type_)[1] if is_key(type_.dtype) else type_.shape
+
+
+class Converter:
+    def __init__(self, types: Sequence[ArrayType]) -> None:
+        self.types, self.specs = types, [array_spec(type_) for type_ in types]
+
+    def __call__(self, *args: Any) -> tuple[np.ndarray, ...]:
+        if len(args) != len(self.types):
+            wanted = ", ".join(map(str, self.types))
+            raise TypeError(f"the program takes {len(self.types)} arguments ({wanted}), but was given {len(args)}")
+        return tuple([self._array(position, arg) for position, arg in enumerate(args)])
+
+    def _array(self, position: int, arg: Any) -> np.ndarray:
+        wanted, (dtype, shape) = self.types[position], self.specs[position]
+        if wanted.dtype in EMPTY:
+            return np.empty(shape, dtype)
+        if type(arg) in _PYTHON_SCALARS:
+            if shape or not any(kind in wanted.dtype for kind in _PYTHON_SCALARS[type(arg)]):
+                raise _mismatch(position, f"a Python {type(arg).__name__}", wanted)
+            return _narrowed(position, np.array(arg), wanted)
+        array = self._elements(position, arg)
+        if array.shape != shape or (array.dtype != dtype and wanted.dtype not in _acceptable_as(array.dtype)):
+            raise _mismatch(position, ArrayType(array.dtype.name, array.shape), wanted)
+        if array.dtype != dtype:
+            return _narrowed(position, array, wanted)
+        return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+    def _elements(self, position: int, arg: Any) -> np.ndarray:
+        wanted = self.types[position]
+        if isinstance(arg, np.ndarray | np.generic):
+            return np.asarray(arg)
+        jax = sys.modules.get("jax")
+        if jax and isinstance(arg, jax.core.Tracer):
+            raise TypeError(f"argument {position} is a JAX tracer, but a compiled program takes concrete arrays")
+        if jax and wanted.is_ref and isinstance(arg, jax.Ref):
+            arg = arg[...]
+        if not hasattr(arg, "__array__"):
+            raise _mismatch(position, f"a {type(arg).__name__}", wanted)
+        if jax and type(getattr(arg, "dtype", None)).__name__ == "KeyTy":
+            if (given := ArrayType(str(arg.dtype), arg.shape)) != wanted._replace(is_ref=False):
+                raise _mismatch(position, given, wanted)
+            arg = jax.random.key_data(arg)
+        return np.asarray(arg)
+
+
+def _acceptable_as(dtype: np.dtype[Any]) -> tuple[str, ...]:
+    """A name does not tell byte orders apart."""
+    return dtype.name, NARROWER.get(dtype.name, dtype.name)
+
+
+def _narrowed(position: int, array: np.ndarray, wanted: ArrayType) -> np.ndarray:
+    try:
+        with np.errstate(over="ignore"):
+            narrowed = array.astype(numpy_dtype(wanted.dtype), order="C")
+        fits = "int" not in wanted.dtype or np.array_equal(narrowed, array)
+    except OverflowError:
+        fits = False
+    if not fits:
+        given = ArrayType(array.dtype.name, array.shape)
+        raise ValueError(f"argument {position} is {given}, with integers that do not fit the program's {wanted}")
+    return narrowed
+
+
+def _mismatch(position: int, given: object, wanted: ArrayType) -> TypeError:
+    return TypeError(f"argument {position} is {given}, but the program takes {wanted}")

@@ -1,0 +1,70 @@
+"""Large blocks of memory for results and scratch, kept for reuse.
+
+Memory that is fresh from the system costs a page fault every 4 KiB, which can take longer than the kernel that fills
+it. Freed blocks therefore wait in a short list, newest first. Callers hold the GIL, which guards the list.
+"""
+
+import ctypes
+import mmap
+from functools import partial
+
+from llvmlite import ir
+
+from jaxsimp.runtime.native import Routine, Variable, address_in, static_words
+
+KEPT_BYTES = 256 << 20
+KEPT_BLOCKS = 128
+HUGE_PAGE_BYTES = 4 << 20  # from here, ask for huge pages as NumPy does
+_HEADER_BYTES = 64
+_SIZE, _NEXT = -1, -2  # words before a block
+
+_libc = partial(address_in, ctypes.CDLL(None))
+
+
+def define_blocks(module: ir.Module) -> tuple[Routine, Routine]:
+    """`take(bytes)`, which gives a 64-byte aligned block or 0, and `give_back(block)`."""
+    anchor = static_words(8) + _HEADER_BYTES  # as if a block, whose successor is the first in the list
+    return _take(module, anchor), _give_back(module, anchor)
+
+
+def _take(module: ir.Module, anchor: int) -> Routine:
+    code = Routine(module, "take", 1)
+    (size,), previous = code.args, Variable(code, anchor)
+    with code.repeat_while(lambda: previous.get()[_NEXT]):
+        block = previous.get()[_NEXT]
+        with code.when(block[_SIZE].equals(size)):
+            previous.get()[_NEXT] = block[_NEXT]
+            code.give(block)
+        previous.set(block)
+    memory = code.call(_libc("aligned_alloc"), _HEADER_BYTES, (size + 2 * _HEADER_BYTES - 1) & -_HEADER_BYTES)
+    with code.when(memory.equals(0)):
+        code.give(0)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with code.when(size >= HUGE_PAGE_BYTES):
+            first_page = (memory + mmap.PAGESIZE - 1) & -mmap.PAGESIZE
+            code.call(_libc("madvise"), first_page, (size - mmap.PAGESIZE) & -mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
+    block = memory + _HEADER_BYTES
+    block[_SIZE] = size
+    code.give(block)
+    return code
+
+
+def _give_back(module: ir.Module, anchor: int) -> Routine:
+    code = Routine(module, "give_back", 1)
+    (returned,), head = code.args, code.constant(anchor)
+    returned[_NEXT] = head[_NEXT]
+    head[_NEXT] = returned
+    previous, kept_bytes, kept_blocks = Variable(code, anchor), Variable(code, 0), Variable(code, 0)
+    with code.repeat_while(lambda: previous.get()[_NEXT]):
+        block = previous.get()[_NEXT]
+        total = kept_bytes.get() + block[_SIZE]
+        fits = (total <= KEPT_BYTES) & (kept_blocks.get() < KEPT_BLOCKS)
+        with code.when(fits):
+            kept_bytes.set(total)
+            kept_blocks.set(kept_blocks.get() + 1)
+            previous.set(block)
+        with code.when(fits.equals(0)):
+            previous.get()[_NEXT] = block[_NEXT]
+            code.call(_libc("free"), block - _HEADER_BYTES)
+    code.give()
+    return code

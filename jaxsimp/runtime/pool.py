@@ -1,0 +1,149 @@
+"""One persistent pool of native threads.
+
+The iterations of a job are dealt evenly to the threads, so that a loop which runs again finds its data in the same
+caches. Each thread claims chunks of its own share and then of the others', so the caller finishes the job alone if no
+worker turns up. Workers spin briefly between jobs and then sleep. While the pool is busy, other callers work serially.
+"""
+
+import ctypes
+import os
+from functools import cache, partial
+
+from llvmlite import ir
+
+from jaxsimp.runtime import jit
+from jaxsimp.runtime.native import WORD, Routine, Variable, Word, address_in, install, static_words
+
+MAX_THREADS = 1024
+CHUNKS_PER_THREAD = 4
+SPINS = 4000  # about 100 microseconds
+
+# The pool's state, in words. What different threads write is on different cache lines.
+_LINE = 16
+_IS_BUSY, _IS_STARTED = 0, 1
+_JOB_NUMBER, _TASK, _CONTEXT, _COUNT, _GRAIN = range(_LINE, _LINE + 5)
+_DOOR = 2 * _LINE  # 1 while a job may be joined, plus 2 for each worker that is inside
+_SLEEPERS, _MUTEX, _CONDITION, _CLAIMED = range(3 * _LINE, 7 * _LINE, _LINE)
+
+_libc = partial(address_in, ctypes.CDLL(None))
+
+
+@cache
+def num_threads() -> int:
+    setting = os.environ.get("JAXSIMP_NUM_THREADS", "").strip()
+    if not setting:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(cores, MAX_THREADS)
+    if not (setting.isdecimal() and 1 <= int(setting) <= MAX_THREADS):
+        raise ValueError(f"JAXSIMP_NUM_THREADS must be a whole number from 1 to {MAX_THREADS}, not {setting!r}")
+    return int(setting)
+
+
+@cache
+def parallel_for_address() -> int:
+    threads = num_threads()
+    words = _CLAIMED + threads * _LINE
+    state = static_words(words)
+    os.register_at_fork(after_in_child=lambda: ctypes.memset(state, 0, words * WORD))
+    module = ir.Module()
+    work = _work(module, state, threads)
+    _parallel_for(module, state, threads, work, _worker(module, state, work))
+    return install(module, "parallel_for")
+
+
+def _pause(code: Routine) -> None:
+    if jit.host().is_x86:
+        code.intrinsic("llvm.x86.sse2.pause")
+    else:
+        code.intrinsic("llvm.aarch64.isb", ir.IntType(32)(15))
+
+
+def _flush_subnormals(code: Routine) -> None:
+    """Threads inherit the mode on Linux, but not on macOS."""
+    if not jit.host().is_x86:
+        code.intrinsic("llvm.aarch64.set.fpcr", code.word(1 << 24))
+
+
+def _work(module: ir.Module, state: int, threads: int) -> Routine:
+    code = Routine(module, "work", 1)
+    (me,), pool = code.args, code.constant(state)
+    count, grain = pool[_COUNT], pool[_GRAIN]
+    with code.count_to(threads) as step:
+        owner = (me + step) % threads
+        start, stop = count * owner // threads, count * (owner + 1) // threads
+        begin = Variable(code, 0)
+
+        def claim() -> Word:
+            begin.set(start + pool.fetch_and("add", owner * _LINE + _CLAIMED, grain))
+            return begin.get() < stop
+
+        with code.repeat_while(claim):
+            end = begin.get() + grain
+            code.call(pool[_TASK], pool[_CONTEXT], begin.get(), code.choose(end < stop, end, stop), me)
+    code.give()
+    return code
+
+
+def _worker(module: ir.Module, state: int, work: Routine) -> Routine:
+    code = Routine(module, "worker", 1)
+    (me,), pool = code.args, code.constant(state)
+    mutex, last_job = pool + _MUTEX * WORD, Variable(code, 0)
+    _flush_subnormals(code)
+
+    def is_idle() -> Word:
+        return pool.load_atomic(_JOB_NUMBER).equals(last_job.get())
+
+    with code.repeat_while(lambda: code.constant(1)):
+        spins = Variable(code, 0)
+        with code.repeat_while(lambda: is_idle() & (spins.get() < SPINS)):
+            _pause(code)
+            spins.set(spins.get() + 1)
+        with code.when(is_idle()):
+            code.call(_libc("pthread_mutex_lock"), mutex)
+            pool.fetch_and("add", _SLEEPERS, 1)
+            with code.when(is_idle()):
+                code.call(_libc("pthread_cond_wait"), pool + _CONDITION * WORD, mutex)
+            code.call(_libc("pthread_mutex_unlock"), mutex)
+        last_job.set(pool.load_atomic(_JOB_NUMBER))
+        with code.when(pool.fetch_and("add", _DOOR, 2) & 1):
+            code.call(work, me)
+        pool.fetch_and("sub", _DOOR, 2)
+    code.give()
+    return code
+
+
+def _parallel_for(module: ir.Module, state: int, threads: int, work: Routine, worker: Routine) -> None:
+    code = Routine(module, "parallel_for", 3)
+    (task, context, count), pool = code.args, code.constant(state)
+    mutex, condition, handle = pool + _MUTEX * WORD, pool + _CONDITION * WORD, code.stack(1)
+    with code.when(code.constant(1) if threads == 1 else pool.fetch_and("xchg", _IS_BUSY, 1)):
+        code.give(code.call(task, context, 0, count, 0))
+    with code.when(pool[_IS_STARTED].equals(0)):
+        pool[_IS_STARTED] = 1
+        code.call(_libc("pthread_mutex_init"), mutex, 0)
+        code.call(_libc("pthread_cond_init"), condition, 0)
+        with code.count_to(threads - 1) as number:
+            code.call(_libc("pthread_create"), handle, 0, worker, number + 1)
+
+    pool[_TASK], pool[_CONTEXT], pool[_COUNT] = task, context, count
+    pool[_GRAIN] = (count - 1) // (threads * CHUNKS_PER_THREAD) + 1
+    with code.count_to(threads) as owner:
+        pool[owner * _LINE + _CLAIMED] = 0
+    pool.fetch_and("or", _DOOR, 1)
+    pool.fetch_and("add", _JOB_NUMBER, 1)
+    with code.when(pool.load_atomic(_SLEEPERS)):
+        code.call(_libc("pthread_mutex_lock"), mutex)
+        pool.fetch_and("xchg", _SLEEPERS, 0)
+        code.call(_libc("pthread_mutex_unlock"), mutex)
+        code.call(_libc("pthread_cond_broadcast"), condition)
+    code.call(work, 0)
+
+    pool.fetch_and("and", _DOOR, ~1)
+    spins = Variable(code, 0)
+    with code.repeat_while(lambda: pool.load_atomic(_DOOR)):
+        _pause(code)
+        spins.set(spins.get() + 1)
+        with code.when(spins.get() > SPINS // 8):
+            code.call(_libc("sched_yield"))  # the worker may be waiting for this very core
+    pool.fetch_and("xchg", _IS_BUSY, 0)
+    code.give()

@@ -1,0 +1,30 @@
+"""What the passes need to know about the CPU that the code is for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str  # as LLVM spells them: "+avx2,-avx512f"
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @cached_property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @cached_property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512bw") else 32 if self.has("avx2") else 16
+
+    @cached_property
+    def vector_registers(self) -> int:
+        return 16 if self.is_x86 and not self.has("avx512bw") else 32
+
+    @cached_property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or self.has("fma")
