@@ -179,13 +179,13 @@ def build_fold(
 
 
 def build_while(
-    inits: Sequence[Atom], test: Callable[..., Atom], step: Callable[..., Sequence[Atom]]
+    inits: Sequence[Atom], test: Callable[..., Atom], step: Callable[..., Sequence[Atom]], is_masked: bool = False
 ) -> Sequence[Atom]:
     def body(_: Atom, *carries: Atom) -> Sequence[Atom]:
         following = step(*carries)
         return [test(*following), *following]
 
-    return emitter().while_([test(*inits), *inits], body)[1:]
+    return emitter().while_([test(*inits), *inits], body, is_masked=is_masked)[1:]
 
 
 def build_case(selector: Atom, branches: Sequence[Callable[[], Sequence[Atom]]]) -> Sequence[Atom]:

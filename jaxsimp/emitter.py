@@ -231,7 +231,7 @@ class Emitter:
         counter = self.counter(size)
         block = self._loop_body(size, [counter], lambda: body(Index.of(counter)))
         rows = block.results[len(neutrals) :]
-        axes = axes or (0,) * len(rows)
+        axes = (0,) * len(rows) if axes is None else axes
         stacked = [(row.dtype, (*row.shape[:axis], size, *row.shape[axis:]), 1) for row, axis in zip(rows, axes)]
         if size == 0:
             return [*neutrals, *(self.blank(dtype, shape) for dtype, shape, _ in stacked)]
@@ -253,12 +253,14 @@ class Emitter:
         self._unreachable = was_unreachable
         return block
 
-    def while_(self, inits: Sequence[Atom], body: Body, types: Sequence[Type] | None = None) -> Sequence[Atom]:
+    def while_(
+        self, inits: Sequence[Atom], body: Body, types: Sequence[Type] | None = None, is_masked: bool = False
+    ) -> Sequence[Atom]:
         if inits[0] is FALSE:
             return inits
         types = types or [type_of(init) for init in inits]
         carries = [self.param(*type) for type in types]
-        return self.emit(While(inits, self.block(carries, lambda: body(*carries))), types)
+        return self.emit(While(inits, self.block(carries, lambda: body(*carries)), is_masked), types)
 
     def case(self, selector: Atom, branches: Sequence[Body]) -> Sequence[Atom]:
         if len(branches) == 1:

@@ -95,7 +95,7 @@ class Rewriter:
         return self.emitter.fold(stmt.size, self.operands(stmt.args), partial(self.inline, stmt.body), stmt.reverse)
 
     def visit_while(self, stmt: While) -> Sequence[Atom]:
-        return self.emitter.while_(self.operands(stmt.args), partial(self.inline, stmt.body))
+        return self.emitter.while_(self.operands(stmt.args), partial(self.inline, stmt.body), is_masked=stmt.is_masked)
 
     def visit_case(self, stmt: Case) -> Sequence[Atom]:
         return self.emitter.case(self.operands(stmt.args)[0], [partial(self.inline, block) for block in stmt.blocks])

@@ -293,13 +293,17 @@ class Fold(Nested):
 
 
 class While(Nested):
-    """The body takes the carries and gives the next ones. It runs as long as the first is true."""
+    """The body takes the carries and gives the next ones. It runs as long as the first is true.
 
-    __slots__ = ()
+    In one that `is_masked`, the second carry is a bool for each member of a batch, the first says whether any of them
+    is true, and the body leaves a member whose bool is false as it was.
+    """
 
-    def __init__(self, inits: Sequence[Atom], body: Block) -> None:
+    __slots__ = ("is_masked",)
+
+    def __init__(self, inits: Sequence[Atom], body: Block, is_masked: bool) -> None:
         super().__init__(inits, (body,))
-        self.may_not_return = True
+        self.may_not_return, self.is_masked = True, is_masked
 
     @property
     def carries(self) -> tuple[Var, ...]:

@@ -1,0 +1,1 @@
+"""The imperative stages: buffers, tiles, vector lanes, threads and the memory plan. See `program.py`."""

@@ -6,6 +6,7 @@ from functools import lru_cache
 from jaxsimp.cost import work
 from jaxsimp.imp.bufferize import bufferize, bufferize_routine
 from jaxsimp.imp.memory import MemoryPlan, plan_memory
+from jaxsimp.imp.restructure import restructure
 from jaxsimp.imp.vectorize import vectorize
 from jaxsimp.passes.prune import prune
 from jaxsimp.simp_ir import Function
@@ -23,7 +24,7 @@ class Program:
 
 
 def to_program(function: Function, target: Target, threads: bool = True) -> Program:
-    loops = prune(bufferize(function))
+    loops = restructure(prune(bufferize(function)), target)
     lowered = prune(vectorize(loops, target, threads))
     is_brief = not function.body.may_not_return and work(loops.body.stmts) < BRIEF_WORK
     return Program(lowered, plan_memory(lowered.body), len(function.body.params), is_brief)

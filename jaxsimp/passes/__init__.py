@@ -1,9 +1,5 @@
-"""The optimiser."""
+"""The optimiser, one pass a file. `pipeline.py` lists them in order."""
 
-from jaxsimp.passes.prune import prune
-from jaxsimp.simp_ir import Function
-from jaxsimp.target import Target
+from jaxsimp.passes.pipeline import optimize
 
-
-def optimize(function: Function, target: Target) -> Function:
-    return prune(function)
+__all__ = ["optimize"]

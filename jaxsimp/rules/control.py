@@ -66,7 +66,7 @@ def while_(
         wanted = test(*merged)
         return [build_for(batch, lambda *i: active[i] & wanted[i]), *merged]
 
-    return build_while([active, *inits], any_active, masked_step)[1:]
+    return build_while([active, *inits], any_active, masked_step, is_masked=True)[1:]
 
 
 @checked_rule("cond")

@@ -1,0 +1,1 @@
+"""What runs in the process: the JIT, the Python entry point, the thread pool and callbacks."""

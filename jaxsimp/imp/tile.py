@@ -1,0 +1,194 @@
+"""Tiles contractions for registers and caches. One scheme serves matrix products, convolutions and their like.
+
+    for i. for j. store c[i,j] (f (reduce k. a[i,k] * b[k,j]))
+
+becomes, with `j` across the lanes of a few vectors and `r` unrolled,
+
+    for block, panel.                                   shared among threads
+      lanes j.
+        for k. store packed[k] b[k,j]                   contiguous, whatever the layout of b
+        for tile in block.
+          sums = reduce k. [a[tile+r,k] * packed[k] for r in rows]
+          for r. store c[tile+r,j] (f sums[r])
+
+A last tile or panel that would stick out is moved back, and so computes a few elements twice.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import ceil, prod
+
+from jaxsimp.imp.ir import ImpRewriter, Store, alloc, for_each, lanes, snapshot, store
+from jaxsimp.index import Index, ravel, unravel
+from jaxsimp.nests import Contraction
+from jaxsimp.simp_ir import Atom, For, Load, Stmt
+from jaxsimp.target import Target
+
+CACHED_PANEL_BYTES = 16 * 1024  # an operand this small needs no packing to stay in the first-level cache
+MAX_PANEL_BYTES = 4 << 20
+BLOCK_BYTES = 1 << 20  # of the rows that one task streams past its panel
+MIN_TILES_PER_PACK = 24
+WANTED_TASKS = 128
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: For
+    columns: For
+    height: int
+    width: int
+    packs: bool
+    cycles: float
+
+
+def can_tile(contraction: Contraction) -> bool:
+    """Tiles overlap, so each element must be only stored, never read back."""
+    body = contraction.axes[-1].body
+    return all(type(stmt) is Store or stmt.blocks or not stmt.has_effects for stmt in body.walk())
+
+
+def tile(rewriter: ImpRewriter, contraction: Contraction, target: Target) -> None:
+    tiling = min(_tilings(contraction, target), key=lambda tiling: tiling.cycles)
+    _Tiler(rewriter, contraction, tiling).emit()
+
+
+def _vector_loads(contraction: Contraction, columns: For) -> list[Load]:
+    return [load for load, axes in contraction.loads.items() if columns in axes]
+
+
+def _split_axes(contraction: Contraction, columns: For) -> tuple[list[For], list[For]]:
+    """The other axes: those that the vector operands depend on, and those along which they are reused."""
+    needed = {axis for load in _vector_loads(contraction, columns) for axis in contraction.loads[load]}
+    others = [axis for axis in contraction.axes if axis is not columns]
+    return [axis for axis in others if axis in needed], [axis for axis in others if axis not in needed]
+
+
+def _tilings(contraction: Contraction, target: Target) -> Iterator[Tiling]:
+    element_bytes = contraction.reduction[0].outs[0].dtype.bytes
+    native, depth = target.vector_bytes // element_bytes, contraction.depth
+    stores = [stmt for stmt in contraction.axes[-1].body.stmts if type(stmt) is Store]
+    for rows, columns in contraction.pairs:
+        outer, reusing = _split_axes(contraction, columns)
+        loads = _vector_loads(contraction, columns)
+        is_contiguous = all(load.args[1].stride(columns.index) == 1 for load in loads)
+        is_cached = all(load.args[0].size * element_bytes <= CACHED_PANEL_BYTES for load in loads)
+        is_scattered = any(stmt.args[1].stride(columns.index) != 1 for stmt in stores)
+        for registers in range(1, min(4, ceil(columns.size / native)) + 1):
+            width = min(registers * native, columns.size)
+            tallest = min((target.vector_registers - 1) // registers - 1, rows.size, 12)
+            height = ceil(rows.size / ceil(rows.size / tallest))
+            tiles = prod(axis.size for axis in reusing) // rows.size * ceil(rows.size / height)
+            packs = tiles > 1 and not (is_contiguous and (is_cached or tiles < 4))
+            packs &= depth * width * element_bytes <= MAX_PANEL_BYTES
+            load_cycles = registers / 2 if is_contiguous else width
+            step = max(height * registers / 2, height / 2 + (registers / 2 if packs else load_cycles), 4)
+            step += (height + registers) / 20  # fewer loads leave the caches more slack
+            finish = 15 + height * (1.5 * width if is_scattered else 2 * registers)
+            panel = packs * depth * (load_cycles + 2 * registers) + tiles * (depth * step + finish)
+            panels = prod(axis.size for axis in outer) * ceil(columns.size / width)
+            yield Tiling(rows, columns, height, width, packs, panels * panel)
+
+
+class _Tiler:
+    def __init__(self, rewriter: ImpRewriter, contraction: Contraction, tiling: Tiling) -> None:
+        self.emitter, self.contraction, self.tiling = rewriter.emitter, contraction, tiling
+        self.outside = {var: rewriter.env.get(var, var) for var in contraction.axes[0].reads}
+        self.outer, self.reusing = _split_axes(contraction, tiling.columns)
+        self.tile_counts = [ceil(x.size / tiling.height) if x is tiling.rows else x.size for x in self.reusing]
+        self.packed: dict[Stmt, Atom] = {}
+        body, core = contraction.axes[-1].body.stmts, contraction.reduction[0]
+        self.before = [stmt for axis in contraction.axes[:-1] for stmt in axis.body.stmts[:-1]]
+        self.before += [stmt for stmt in body[: body.index(core)] if not stmt.has_effects]
+        self.epilogue = [stmt for stmt in body if stmt is not core and stmt not in self.before]
+
+    def _copy_at(self, point: dict[For, Index]) -> ImpRewriter:
+        """Emits what comes before the reduction, for one point. Axes that the point lacks do not matter."""
+        copy = ImpRewriter(self.emitter)
+        copy.env.update(self.outside)
+        copy.env.update((axis.index, point.get(axis, Index(0))) for axis in self.contraction.axes)
+        copy.statements(self.before)
+        return copy
+
+    def emit(self) -> None:
+        tiling, tiles = self.tiling, prod(self.tile_counts)
+        panels = ceil(tiling.columns.size / tiling.width)
+        per_block = ceil(tiles / self._num_blocks(tiles, panels * prod(axis.size for axis in self.outer)))
+
+        def task(*indices: Index) -> None:
+            *outer, block, panel = indices
+            first_tile = (block * per_block).clamp(0, tiles - per_block)
+            first_column = (panel * tiling.width).clamp(0, tiling.columns.size - tiling.width)
+
+            def in_lanes(lane: Index) -> None:
+                point = {**dict(zip(self.outer, outer)), tiling.columns: first_column + lane}
+                if tiling.packs:
+                    self._pack(point)
+                for_each(self.emitter, [per_block], lambda tile: self._tile(point, first_tile + tile))
+
+            lanes(self.emitter, tiling.width, in_lanes)
+
+        for_each(self.emitter, [*(axis.size for axis in self.outer), ceil(tiles / per_block), panels], task)
+
+    def _num_blocks(self, tiles: int, panels: int) -> int:
+        tile_bytes = self.tiling.height * self.contraction.depth * self.contraction.reduction[0].outs[0].dtype.bytes
+        for_cache = ceil(tiles * tile_bytes / BLOCK_BYTES)
+        most = max(1, tiles // (MIN_TILES_PER_PACK if self.tiling.packs else 1))
+        for_threads = min(ceil(WANTED_TASKS / panels), max(most // 4, min(most, ceil(8 / panels))))
+        return max(min(for_cache, most), for_threads, min(tiles, 2) if panels == 1 else 1)
+
+    def _pack(self, point: dict[For, Index]) -> None:
+        levels, loads = self.contraction.reduction, _vector_loads(self.contraction, self.tiling.columns)
+        sizes, copy = [level.size for level in levels], self._copy_at(point)
+        buffers = [alloc(self.emitter, load.outs[0].dtype, prod(sizes)) for load in loads]
+
+        def element(*indices: Index) -> None:
+            for level, index in zip(levels, indices):
+                copy.env[level.index] = index
+                copy.statements([stmt for stmt in level.body.stmts if not stmt.blocks])
+            for load, buffer in zip(loads, buffers):
+                store(self.emitter, buffer, ravel(indices, sizes), copy.env[load.outs[0]])
+
+        for_each(self.emitter, sizes, element)
+        self.packed = {load: snapshot(self.emitter, buffer) for load, buffer in zip(loads, buffers)}
+
+    def _tile(self, column: dict[For, Index], tile: Index) -> None:
+        emitter, rows, height = self.emitter, self.tiling.rows, self.tiling.height
+        point = {**column, **dict(zip(self.reusing, unravel(tile, self.tile_counts)))}
+        first_row = (point[rows] * height).clamp(0, rows.size - height)
+        totals = self._reduce([self._copy_at({**point, rows: first_row + row}) for row in range(height)])
+        (out,) = self.contraction.reduction[0].outs
+
+        def finish(row: Index, total: Atom) -> None:
+            copy = self._copy_at({**point, rows: first_row + row})
+            copy.env[out] = total
+            copy.statements(self.epilogue)
+
+        if len(self.epilogue) <= 4:
+            for row, total in enumerate(totals):
+                finish(Index(row), total)
+            return
+        # A long epilogue is kept as a loop, to save code.
+        buffer = alloc(emitter, out.dtype, height)
+        for row, total in enumerate(totals):
+            store(emitter, buffer, Index(row), total)
+        spilled = snapshot(emitter, buffer)
+        for_each(emitter, [height], lambda row: finish(row, emitter.load(spilled, [row])))
+
+    def _reduce(self, copies: Sequence[ImpRewriter], *indices: Index) -> Sequence[Atom]:
+        """The reduction for all the rows of a tile in one nest. The emitter shares their loads."""
+        levels = self.contraction.reduction
+        if indices:
+            level = levels[len(indices) - 1]
+            position = ravel(indices, [level.size for level in levels])
+            for copy in copies:
+                copy.env[level.index] = indices[-1]
+                for stmt in level.body.stmts:
+                    if stmt in self.packed:
+                        copy.env[stmt.outs[0]] = self.emitter.load(self.packed[stmt], [position])
+                    elif not stmt.blocks:
+                        copy.statements([stmt])
+            if level is levels[-1]:
+                return [copy.operands(level.body.results)[0] for copy in copies]
+        level = levels[len(indices)]
+        return self.emitter.for_(level.size, partial(self._reduce, copies, *indices), level.reductions * len(copies))

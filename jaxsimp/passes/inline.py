@@ -1,0 +1,216 @@
+"""Fuses producers into their consumers: an array's elements are computed where they are loaded.
+
+    y = for i. exp x.i                  becomes        reduce(add) i. exp x.(9-i)
+    reduce(add) i. y.(9-i)
+
+`inline_once` takes index arithmetic, and computation whose elements are then computed once each. `inline_cheap` also
+repeats computation that costs less than storing it; it runs after fused multiply-adds are fixed, so that all the
+copies round alike.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from jaxsimp.cost import code_size, trip_count, work
+from jaxsimp.index import Index
+from jaxsimp.nests import as_contraction
+from jaxsimp.rewriter import Rewriter
+from jaxsimp.simp_ir import Atom, Block, Fold, For, Function, Load, Ordinal, Stack, Stmt, Update, Var, While
+
+MAX_CHAIN = 24  # producers inside one another; merging loops joins up the rest
+SLACK = 1.3  # a padded array is read a little more often than it has elements
+MAX_COPIED_STATEMENTS = 400
+CHEAP = 3
+CACHED_BYTES = 32 * 1024
+
+
+def inline_once(function: Function) -> Function:
+    return _inline(function, may_repeat=False)
+
+
+def inline_cheap(function: Function) -> Function:
+    return _inline(function, may_repeat=True)
+
+
+def _inline(function: Function, may_repeat: bool) -> Function:
+    uses = _Uses(function.body)
+    for producer in reversed(uses.producers.values()):
+        producer.decide(uses, may_repeat)
+    chosen = {producer.loop: producer.escapes for producer in uses.producers.values() if producer.is_inlined}
+    return _Inliner(chosen).run(function) if chosen else function
+
+
+class _Site(NamedTuple):
+    """A load. `times` is how often it runs in the whole program."""
+
+    load: Load
+    times: float
+    position: int
+    is_scalar: bool  # the innermost loop round it is a sequential one
+    host: _Producer | None  # the outermost producer that it is part of
+
+
+@dataclass
+class _Producer:
+    loop: For
+    times: float
+    position: int
+    element_cost: int
+    outer_cost: int  # of what is done once a row
+    is_view: bool
+    sites: list[_Site] = field(default_factory=list)
+    escapes: bool = False
+    is_inlined: bool = False
+    # What becomes of the loads inside it if it is inlined.
+    repeats: float = 1
+    copies: int = 1
+    chain: int = 0
+    last_position: int = 0
+    runs_scalar: bool = False
+
+    def decide(self, uses: _Uses, may_repeat: bool) -> None:
+        (out,) = self.loop.outs
+        hosts = [site.host if site.host and site.host.is_inlined else None for site in self.sites]
+        loads = sum(site.times * (host.repeats if host else 1) for site, host in zip(self.sites, hosts)) / self.times
+        copies = sum(host.copies if host else 1 for host in hosts)
+        chain = 1 + max((host.chain for host in hosts if host), default=0)
+        last = max((host.last_position if host else site.position for site, host in zip(self.sites, hosts)), default=0)
+        runs_scalar = any(host.runs_scalar if host else site.is_scalar for site, host in zip(self.sites, hosts))
+        if not self.sites or chain > MAX_CHAIN or uses.is_overwritten_between(self, last):
+            return
+        if not (self.is_view or (not self.escapes and self._pays(loads, copies, runs_scalar, may_repeat))):
+            return
+        self.is_inlined, self.chain, self.last_position, self.runs_scalar = True, chain, last, runs_scalar
+        self.repeats, self.copies = loads / max(out.size, 1) + self.escapes, copies + self.escapes
+
+    def _pays(self, loads: float, copies: int, runs_scalar: bool, may_repeat: bool) -> bool:
+        (out,) = self.loop.outs
+        if runs_scalar and self.element_cost > CHEAP and loads * 4 > out.size:
+            return False  # on its own it runs in vectors
+        if copies > 1 and not (may_repeat and copies * code_size(self.loop.body) <= MAX_COPIED_STATEMENTS):
+            return False
+        is_in_order = all(site.host is None and _is_row_major(site.load) for site in self.sites)
+        stored = work([self.loop])
+        inlined = loads * (self.element_cost + (0 if is_in_order else self.outer_cost))
+        if not may_repeat:
+            return inlined <= stored * SLACK and loads <= out.size * SLACK
+        traffic = 2 if out.size * out.dtype.bytes <= CACHED_BYTES else 8
+        return inlined <= stored + traffic * out.size + loads
+
+
+def _is_row_major(load: Load) -> bool:
+    levels = [index.level.bit_length() for index in load.args[1:] if index.terms]
+    return levels == sorted(set(levels))
+
+
+def _levels(loop: For) -> list[list[Stmt]] | None:
+    """The statements at each level of a nest that makes one array element by element, outermost first."""
+    if loop.reductions or len(loop.outs) != 1:
+        return None
+    stmts = loop.body.stmts
+    arrays = [stmt for stmt in stmts if any(out.shape for out in stmt.outs)]
+    if not loop.body.results[0].shape:
+        return [stmts]
+    rest = [stmt for stmt in stmts if stmt not in arrays]
+    if any(stmt.blocks for stmt in rest):
+        return None
+    if all(type(stmt) is Stack for stmt in arrays):
+        return [stmts]
+    # A nest with an axis of 1 or a broadcast one has its inner loop beside a loop that repeats the result.
+    first, *repeats = arrays
+    is_chain = all(
+        type(stmt) is For and not stmt.body.stmts and stmt.body.results == before.outs
+        for before, stmt in zip(arrays, repeats)
+    )
+    if type(first) is not For or not is_chain or arrays[-1].outs != loop.body.results:
+        return None
+    inner = _levels(first)
+    return [rest, *inner] if inner and not any(first.outs[0] in stmt.reads for stmt in rest) else None
+
+
+class _Uses:
+    def __init__(self, body: Block) -> None:
+        self.producers: dict[Atom, _Producer] = {}
+        self.overwrites: dict[Atom, list[int]] = defaultdict(list)
+        self.position = 0
+        self._scan(body, 1, False, None)
+
+    def _scan(self, block: Block, times: float, is_scalar: bool, host: _Producer | None) -> None:
+        producers = self.producers
+        for stmt in block.stmts:
+            self.position += 1
+            if type(stmt) is Load:
+                if producer := producers.get(stmt.args[0]):
+                    is_own_loop = times == producer.times
+                    producer.sites.append(_Site(stmt, times, self.position, is_scalar and not is_own_loop, host))
+            elif stmt.blocks or stmt.may_not_return or stmt.outs[0].shape:
+                self._scan_compound(stmt, times, is_scalar, host)
+        self._escape(block.results)
+
+    def _scan_compound(self, stmt: Stmt, times: float, is_scalar: bool, host: _Producer | None) -> None:
+        self._escape(stmt.args)
+        if isinstance(stmt, Update | Fold | While):
+            for array in stmt.args:
+                self.overwrites[array].append(self.position)
+            is_scalar = not (isinstance(stmt, Update) and any(stmt.independent))
+        elif isinstance(stmt, For):
+            if host is None and (host := self._as_producer(stmt, times)):
+                self.producers[stmt.outs[0]] = host
+            is_scalar = False
+        for block in stmt.blocks:
+            self._scan(block, times * trip_count(stmt), is_scalar, host)
+
+    def _as_producer(self, loop: For, times: float) -> _Producer | None:
+        levels = None if loop.may_not_return else _levels(loop)
+        if levels is None or as_contraction(loop):
+            return None
+        stmts = [stmt for level in levels for stmt in level]
+        is_view = all(type(stmt) in (Load, Ordinal) for stmt in stmts) and len(stmts) <= 1
+        outer_cost = sum(map(work, levels[:-1]))
+        return _Producer(loop, times, self.position, work(levels[-1]), outer_cost, is_view)
+
+    def _escape(self, operands: Sequence[Any]) -> None:
+        for operand in operands:
+            if type(operand) is Var and (producer := self.producers.get(operand)):
+                producer.escapes = True
+
+    def is_overwritten_between(self, producer: _Producer, last: int) -> bool:
+        """Reading a larger array after it is updated would force a copy of it."""
+        for array in producer.loop.reads:
+            if array.size > producer.loop.outs[0].size and (positions := self.overwrites.get(array)):
+                following = bisect_right(positions, producer.position)
+                if following < len(positions) and positions[following] <= last:
+                    return True
+        return False
+
+
+class _Inliner(Rewriter):
+    def __init__(self, chosen: dict[For, bool]) -> None:
+        super().__init__()
+        self.chosen = chosen  # each with whether it must be stored as well
+
+    def visit_for(self, stmt: For) -> Sequence[Atom]:
+        return super().visit_for(stmt) if self.chosen.get(stmt, True) else ()
+
+    def visit_load(self, stmt: Load) -> Sequence[Atom]:
+        array, *indices = stmt.args
+        if array.stmt not in self.chosen:
+            return super().visit_load(stmt)
+        indices = self.operands(indices)
+        key = (array, *indices, *[self.env.get(var, var) for var in array.stmt.reads])
+        return self.emitter.shared(key, lambda: [self._element(array.stmt, indices, set())])
+
+    def _element(self, loop: For, indices: Sequence[Index], inner_loops: set[Stmt]) -> Atom:
+        (axis,), (row,) = loop.axes, loop.body.results
+        self.env[loop.index], rest = indices[axis], [*indices[:axis], *indices[axis + 1 :]]
+        if rest:
+            inner_loops.update(stmt for stmt in loop.body.stmts if type(stmt) is For)
+        self.statements([stmt for stmt in loop.body.stmts if stmt not in inner_loops])
+        if row.stmt in inner_loops:
+            return self._element(row.stmt, rest, inner_loops)
+        return self.load(self.env.get(row, row), rest)

@@ -1,0 +1,45 @@
+"""The optimiser's passes, in order. Each that rebuilds the program also folds, shares and hoists: see `emitter.py`."""
+
+from collections.abc import Callable, Iterator
+
+from jaxsimp.passes.contract import contract
+from jaxsimp.passes.inline import inline_cheap, inline_once
+from jaxsimp.passes.merge import merge_loops
+from jaxsimp.passes.prune import prune
+from jaxsimp.passes.reorder import read_before_overwriting, sink_into_branches
+from jaxsimp.passes.unbatch import unbatch
+from jaxsimp.passes.unroll import unroll_inner, unroll_tiny
+from jaxsimp.simp_ir import Function
+from jaxsimp.target import Target
+
+Pass = Callable[[Function], Function]
+
+PIPELINE: list[Pass] = [
+    unroll_tiny,
+    sink_into_branches,
+    inline_once,
+    merge_loops,
+    unbatch,
+    unroll_inner,
+    merge_loops,
+    inline_once,
+    contract,
+    inline_cheap,
+    merge_loops,
+    read_before_overwriting,
+]
+
+
+def stages(function: Function, target: Target) -> Iterator[Function]:
+    """The program as it is given, and then after each pass. A later pass may change an earlier stage in place."""
+    yield function
+    function = prune(function)
+    for step in PIPELINE:
+        if step is not contract or target.has_fma:
+            before, function = function, step(function)
+            yield prune(function) if function is not before or step is contract else function
+
+
+def optimize(function: Function, target: Target) -> Function:
+    *_, optimized = stages(function, target)
+    return optimized

@@ -1,0 +1,167 @@
+"""Unrolls short loops, so that tiny arrays become scalars which fold, share and die one by one.
+
+    for i:(Fin 2). x.i * k.i       becomes       [x.0 * k.0, x.1 * k.1]
+
+`unroll_tiny` runs before fusion, on nests that are tiny as a whole. `unroll_inner` runs after it, on the short axes
+of large nests, which leaves a long axis for the vector lanes.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from jaxsimp.cost import code_size, work
+from jaxsimp.index import Index
+from jaxsimp.nests import as_contraction, inner_loop, perfect_nest, runs_as_one
+from jaxsimp.passes.carries import SHORT, TINY_SIZE, CarryRewriter, from_scalars, is_tiny, points
+from jaxsimp.rewriter import call_inline
+from jaxsimp.scalars import FALSE
+from jaxsimp.simp_ir import Atom, Fold, For, Function, InRange, Load, Nested, Stack, Table, Update, While
+
+MEDIUM = 16  # an axis worth a vector only if its neighbours are vectors too
+FOR_BUDGET, FOLD_BUDGET = 1200, 6000  # in the units of `cost.work`
+SELECTED_ROWS = 8
+
+
+def unroll_tiny(function: Function) -> Function:
+    return _Unroller(inside_long_loops=False).run(function)
+
+
+def unroll_inner(function: Function) -> Function:
+    return _Unroller(inside_long_loops=True).run(function)
+
+
+def _longest_axis(stmt: Nested) -> float:
+    longest: float = 0
+    for inner in (stmt, *(each for block in stmt.blocks for each in block.walk())):
+        if isinstance(inner, For | Fold | Update):
+            longest = max((longest, *(inner.sizes if isinstance(inner, Update) else [inner.size])))
+        elif isinstance(inner, While):
+            return float("inf")
+    return longest
+
+
+class _Unroller(CarryRewriter):
+    def __init__(self, inside_long_loops: bool) -> None:
+        super().__init__()
+        self.inside_long_loops = inside_long_loops
+        self.enclosing: list[For] = []
+        self.kept: set[For] = set()
+
+    @property
+    def is_active(self) -> bool:
+        return self.inside_long_loops or not self.enclosing
+
+    def is_scalarised(self, array: Atom) -> bool:
+        return self.is_active and is_tiny(array)
+
+    def _is_small(self, stmt: For | Fold | Update) -> bool:
+        sizes = stmt.sizes if isinstance(stmt, Update) else [stmt.size]
+        if not self.is_active or max(sizes, default=0) > MEDIUM:
+            return False
+        longest = _longest_axis(stmt)
+        if longest > MEDIUM or work([stmt]) > (FOLD_BUDGET if isinstance(stmt, Fold) else FOR_BUDGET):
+            return False
+        if isinstance(stmt, For) and any(out.size > TINY_SIZE for out in stmt.outs):
+            return False
+        return longest <= SHORT or (not isinstance(stmt, Fold) and self._prefers_scalars(stmt))
+
+    def _prefers_scalars(self, stmt: For | Update) -> bool:
+        if any(type(self.env.get(var, var).stmt) is Stack for var in stmt.reads if var.shape):
+            return True
+        body = list(stmt.body.walk())
+        loads = [inner for inner in body if type(inner) is Load]
+        if not self.enclosing:
+            is_irregular = any(type(inner) is InRange for inner in body)
+            return is_irregular or any(any(index.compounds()) for load in loads for index in load.args[1:])
+        # Unrolled, such a load leaves the loop that is round this one.
+        outer = self.enclosing[-1].index
+        is_reduction = isinstance(stmt, For) and not stmt.axes and len(self.enclosing) > 1
+        return is_reduction and any(outer not in load.reads for load in loads)
+
+    def _shares_long_reduction(self, loop: For) -> bool:
+        """As in `for c:(Fin 3). reduce j:(Fin 1000)`, whose three sums are better made in one pass."""
+        inner = [stmt for stmt in loop.body.stmts if stmt.blocks]
+        is_sums = bool(inner) and all(type(stmt) is For and not stmt.axes for stmt in inner)
+        is_small = loop.size <= SHORT and loop.size * code_size(loop.body) <= 200
+        return self.inside_long_loops and is_sums and is_small and not loop.reductions
+
+    def visit_for(self, stmt: For) -> Sequence[Atom]:
+        if self.inside_long_loops and stmt not in self.kept and (contraction := as_contraction(stmt)):
+            self.kept.update(contraction.axes, contraction.reduction)
+        if stmt not in self.kept and not any(stmt.axes) and (self._is_small(stmt) or self._shares_long_reduction(stmt)):
+            return self._unroll_for(stmt)
+        if self.inside_long_loops and inner_loop(stmt):
+            nest = perfect_nest(stmt)
+            if all(runs_as_one(*pair) for pair in zip(nest, nest[1:])):
+                self.kept.update(nest)
+        self.enclosing.append(stmt)
+        outs = super().visit_for(stmt)
+        self.enclosing.pop()
+        return outs
+
+    def _unroll_for(self, loop: For) -> Sequence[Atom]:
+        rows = [self.inline(loop.body, Index(position)) for position in range(loop.size)]
+        outs: list[Atom] = []
+        for reduction, place in loop.reduction_slices():
+            total: Sequence[Atom] = reduction.neutral
+            for row in rows:
+                total = call_inline(self.emitter, reduction.combiner, *total, *row[place])
+            outs += total
+        return [*outs, *map(self.emitter.stack, list(zip(*rows))[len(outs) :])]
+
+    def visit_fold(self, stmt: Fold) -> Sequence[Atom]:
+        if stmt.size > 1 and not self._is_small(stmt):
+            return super().visit_fold(stmt)
+        carries, rows = self.operands(stmt.args), {}
+        for position in reversed(range(stmt.size)) if stmt.reverse else range(stmt.size):
+            results = self.inline(stmt.body, Index(position), *carries)
+            carries, rows[position] = list(results[: len(carries)]), results[len(carries) :]
+        return [*carries, *map(self.emitter.stack, zip(*(rows[position] for position in range(stmt.size))))]
+
+    def visit_update(self, stmt: Update) -> Sequence[Atom]:
+        if prod(stmt.sizes) > TINY_SIZE or not self._is_small(stmt):
+            return super().visit_update(stmt)
+        (base,) = self.operands(stmt.args)
+        writes = [self.inline(stmt.body, *point) for point in points(stmt.sizes)]
+        is_static = not any(index.terms for write in writes for index in write[2:])
+        is_scalars = is_tiny(base) or (base.size <= TINY_SIZE and (is_static or type(base.stmt) is Stack))
+        if is_scalars and (is_static or len(writes) * base.size <= FOR_BUDGET // 4):
+            elements = [self._element_after(base, point, writes, stmt.combiner) for point in points(base.shape)]
+            return [from_scalars(self.emitter, base.shape, iter(elements))]
+        for write in writes:
+            base = self.emitter.update(base, (), (), stmt.combiner, write.copy)  # type: ignore[attr-defined]
+        return [base]
+
+    def _element_after(
+        self, base: Atom, point: Sequence[Index], writes: Sequence[Sequence[Any]], combiner: Function | None
+    ) -> Atom:
+        emitter, element = self.emitter, self.load(base, point)
+        for is_hit, value, *position in writes:
+            if any(not index.lo <= at.const <= index.hi for index, at in zip(position, point)):
+                continue
+            for index, at in zip(position, point):
+                is_hit = emitter.prim("and", is_hit, emitter.in_range(index, at.const, at.const))
+            if is_hit is not FALSE:
+                new = call_inline(emitter, combiner, element, value)[0] if combiner else value
+                element = emitter.prim("select", is_hit, new, element)
+        return element
+
+    def load(self, array: Any, indices: Sequence[Index]) -> Atom:
+        """Picks among scalars by `select`, where an index comes from data, so that they can stay in registers."""
+        if type(array.stmt) is Stack or type(array) is Table:
+            unknown = [(axis, index) for axis, index in enumerate(indices) if index.terms]
+            if unknown and prod(i.hi - i.lo + 1 for _, i in unknown) <= SELECTED_ROWS and _is_from_data(unknown[0][1]):
+                axis, index = unknown[0]
+                picked = self.load(array, [*indices[:axis], Index(index.hi), *indices[axis + 1 :]])
+                for position in range(index.lo, index.hi):
+                    element = self.load(array, [*indices[:axis], Index(position), *indices[axis + 1 :]])
+                    picked = self.emitter.prim(
+                        "select", self.emitter.in_range(index, position, position), element, picked
+                    )
+                return picked
+        return super().load(array, indices)
+
+
+def _is_from_data(index: Index) -> bool:
+    return any((var.lo, var.hi) == (var.dtype.lo, var.dtype.hi) for var in index.variables())

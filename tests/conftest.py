@@ -1,0 +1,18 @@
+import pytest
+
+from jaxsimp.checker import check
+from jaxsimp.passes import pipeline
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _check_the_ir_after_every_pass():
+    unchecked = pipeline.stages
+
+    def checked(function, target):
+        for stage in unchecked(function, target):
+            check(stage)
+            yield stage
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pipeline, "stages", checked)
+        yield
