@@ -2,19 +2,25 @@
 
 import math
 
-from jaxsimp.builder import eq, fma, prim, rare_routine, routine, select, sqrt
+from jaxsimp.builder import eq, fma, routine, select, sqrt
+from jaxsimp.dtypes import F32, F64
 from jaxsimp.mathlib.coefficients import ERF, ERF_INV, ERF_INV_TAIL, ERFC
-from jaxsimp.mathlib.exponential import exp_of_sum, tanh
-from jaxsimp.mathlib.floats import at_most, patched, rounded_product
+from jaxsimp.mathlib.exponential import exp_of_sum
+from jaxsimp.mathlib.floats import at_most, flip_sign, patched, rounded_product
 from jaxsimp.mathlib.logarithm import log_of_normal
 from jaxsimp.simp_ir import Atom
+
+_ERF_SATURATION = {F32: 4.125, F64: 6.125}
 
 
 @routine
 def erf(x: Atom) -> Atom:
-    """As the tanh of a smooth function, whose errors count for less and less as the result nears 1."""
-    square = at_most(x * x, 36)
-    return tanh(fma(x, ERF(square), x))
+    """As 1 - (1 - w / 4)^4, where errors in w count for less and less as the result nears 1."""
+    size = at_most(abs(x), _ERF_SATURATION[x.dtype])
+    w = fma(size, ERF(size), size)
+    for factor in (-1 / 8, -1 / 4):  # Each step squares the gap to 1, with no cancellation near 0.
+        w = fma(w * factor, w, w)
+    return flip_sign(w, x)
 
 
 @routine
@@ -27,16 +33,12 @@ def erfc(x: Atom) -> Atom:
 
 @routine
 def erf_inv(x: Atom) -> Atom:
-    """In the variables of Giles, "Approximating the erfinv function".
-
-    XLA rounds x^2, which costs digits near 1. So does this, in order that a key gives the same normal samples.
-    """
-    gap = 1 - prim("product", x, x)
+    """In the variables of Giles, "Approximating the erfinv function"."""
+    gap = fma(-x, x, 1)
     w = -log_of_normal(gap)
     return x * patched(~(gap > math.exp(-5)), ERF_INV(w - 2.5), lambda: _erf_inv_tail(gap, w))
 
 
-@rare_routine
 def _erf_inv_tail(gap: Atom, w: Atom) -> Atom:
     t = sqrt(w) - 2
     return select(eq(gap, 0), math.inf, select(gap > 0, t + ERF_INV_TAIL(t), math.nan))

@@ -56,6 +56,16 @@ def exp_of_sum(x: Atom, correction: Atom | None = None) -> Atom:
     return EXP(r if correction is None else r + correction) * scale
 
 
+def careful_exp_of_sum(x: Atom, correction: Atom) -> Atom:
+    """A slower `exp_of_sum`. It is within half an ulp before its last rounding, so an exact result comes out exact."""
+    x = at_least(x, log_of_zero_scale(x.dtype))
+    n, scale = nearest_power_of_two(x, 1 / math.log(2), saturate=True)
+    high, low = split_constant(LN2, x.dtype, 2)
+    r_high, r_low = fma(n, -high, x), fma(n, -low, correction)
+    r = r_high + r_low
+    return (1 + (r_high + fma(r * r, EXPM1.slope(r), r_low))) * scale
+
+
 @routine
 def exp(x: Atom) -> Atom:
     return exp_of_sum(x)

@@ -1,17 +1,22 @@
 """Arcsine, arccosine and arctangent. Each takes the size of a half turn in the result's unit: pi, or 1."""
 
 import math
+from fractions import Fraction
 
 from jaxsimp.builder import bitcast, const, eq, fma, routine, select, sqrt
 from jaxsimp.dtypes import signed
 from jaxsimp.mathlib.coefficients import ASIN, ATAN
-from jaxsimp.mathlib.floats import flip_sign
-from jaxsimp.mathlib.polynomials import Polynomial
+from jaxsimp.mathlib.floats import flip_sign, split_constant
+from jaxsimp.mathlib.trigonometric import HALF_PI
 from jaxsimp.simp_ir import Atom
 
 
-def _odd_series(series: Polynomial, x: Atom, square: Atom, half_turn: float) -> Atom:
-    return fma(x * square, series.slope(square), x) * (half_turn / math.pi)
+def _odd_series(x: Atom, square: Atom, rest: Atom, half_turn: float) -> Atom:
+    """x + x^3 rest, from radians to the result's unit."""
+    if half_turn == math.pi:
+        return fma(x * square, rest, x)
+    high, low = split_constant(Fraction(half_turn) / (2 * HALF_PI), x.dtype, 2)
+    return fma(x, high, x * fma(square * rest, high, low))
 
 
 def _reduced_asin(x: Atom, half_turn: float) -> tuple[Atom, Atom]:
@@ -19,7 +24,7 @@ def _reduced_asin(x: Atom, half_turn: float) -> tuple[Atom, Atom]:
     size = abs(x)
     is_small = size <= 0.5
     square = select(is_small, x * x, fma(size, -0.5, 0.5))
-    return is_small, _odd_series(ASIN, select(is_small, size, sqrt(square)), square, half_turn)
+    return is_small, _odd_series(select(is_small, size, sqrt(square)), square, ASIN.slope(square), half_turn)
 
 
 def _asin(x: Atom, half_turn: float) -> Atom:
@@ -35,7 +40,7 @@ def _acos(x: Atom, half_turn: float) -> Atom:
 
 def _first_quadrant(ratio: Atom, is_steep: Atom, half_turn: float) -> Atom:
     """The angle whose tangent, or if `is_steep` whose cotangent, is `ratio`, which is at most 1."""
-    angle = _odd_series(ATAN, ratio, ratio * ratio, half_turn)
+    angle = _odd_series(ratio, ratio * ratio, ATAN(ratio * ratio), half_turn)
     if half_turn == 1:
         angle = select(eq(ratio, 1), 0.25, angle)
     return select(is_steep, half_turn / 2 - angle, angle)
@@ -43,7 +48,7 @@ def _first_quadrant(ratio: Atom, is_steep: Atom, half_turn: float) -> Atom:
 
 def _atan(x: Atom, half_turn: float) -> Atom:
     size = abs(x)
-    return flip_sign(_first_quadrant(select(size > 1, 1 / size, size), size > 1, half_turn), x)
+    return flip_sign(_first_quadrant(select(1 / size < size, 1 / size, size), size > 1, half_turn), x)
 
 
 def _atan2(y: Atom, x: Atom, half_turn: float) -> Atom:

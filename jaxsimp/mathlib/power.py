@@ -5,7 +5,7 @@ from functools import reduce
 
 from jaxsimp.builder import const, eq, fma, ne, prim, routine, select, sqrt
 from jaxsimp.mathlib.coefficients import CBRT
-from jaxsimp.mathlib.exponential import exp2, exp_of_sum, log_of_zero_scale, nearest_power_of_two
+from jaxsimp.mathlib.exponential import careful_exp_of_sum, exp2, log_of_zero_scale, nearest_power_of_two
 from jaxsimp.mathlib.floats import flip_sign, is_even, is_finite, is_nan, is_whole, patched, rounded_product
 from jaxsimp.mathlib.logarithm import decompose, long_log
 from jaxsimp.mathlib.polynomials import horner
@@ -59,7 +59,7 @@ def _power_by_products(x: Atom, exponent: float) -> Atom | None:
 def _pow(x: Atom, y: Atom, log_high: Atom, log_low: Atom) -> Atom:
     high, low = rounded_product(y, log_high)
     is_in_range = abs(high) < 1 - log_of_zero_scale(x.dtype)
-    size = exp_of_sum(high, select(is_in_range, fma(y, log_low, low), 0))
+    size = careful_exp_of_sum(high, select(is_in_range, fma(y, log_low, low), 0))
     is_usual = (x > 0) & (x < math.inf) & is_finite(y)
     return patched(~is_usual, size, lambda: _unusual_power(x, y, size))
 

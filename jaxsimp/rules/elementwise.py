@@ -105,7 +105,10 @@ define(
     one_minus_square=lambda x: b.fma(-x, x, 1) if x.dtype.is_float else 1 - x * x,
 )
 define("if", abs=operator.abs)
-define("biu", **{"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert})
+elementwise("and", "biu")(operator.and_)
+elementwise("or", "biu")(operator.or_)
+elementwise("xor", "biu")(operator.xor)
+elementwise("not", "biu")(operator.invert)
 define(
     "iu",
     shift_left=operator.lshift,
