@@ -8,6 +8,7 @@ from typing import Any
 
 from jaxsimp.concrete import Eqn, Jaxpr
 from jaxsimp.errors import Error
+from jaxsimp.frontend import high_level
 from jaxsimp.frontend.random_definitions import random_definition
 from jaxsimp.frontend.user_rules import USER_RULES
 
@@ -26,8 +27,13 @@ class Expander:
         return self._done[jaxpr]
 
     def _eqn(self, eqn: Eqn) -> Eqn:
-        atoms = eqn.invars + eqn.outvars
-        if function := USER_RULES.get(eqn.primitive) or random_definition(eqn.primitive, eqn.params, atoms):
+        eqn = high_level.as_call(eqn)
+        function = (
+            USER_RULES.get(eqn.primitive)
+            or random_definition(eqn.primitive, eqn.params, eqn.invars + eqn.outvars)
+            or high_level.definition(eqn)
+        )
+        if function:
             return self._expand(eqn, function, dict(eqn.params))
         if not self._has_rule(eqn.primitive):
             return self._expand_as_jax_would(eqn)

@@ -48,9 +48,7 @@ class Converter:
     def program(self, source: Any) -> Jaxpr:
         if isinstance(source, jax.stages.Traced):
             return self._traced(source)
-        if isinstance(source, ClosedJaxpr):
-            return self._jaxpr(expansion.lower_high_level(source))
-        if isinstance(source, core.Jaxpr):
+        if isinstance(source, ClosedJaxpr | core.Jaxpr):
             return self._jaxpr(source)
         raise TypeError(
             f"expected a Jaxpr, a ClosedJaxpr, a Traced, jaxpr text or a path, got {type(source).__name__}"
@@ -91,7 +89,10 @@ class Converter:
         return replace(jaxpr, constvars=jaxpr.constvars + hoisted, invars=jaxpr.invars[len(hoisted) :], consts=consts)
 
     def _jaxpr(self, live: Any) -> Jaxpr:
-        body, values = (live.jaxpr, live.consts) if isinstance(live, ClosedJaxpr) else (live, ())
+        body, values = live, ()
+        if isinstance(live, ClosedJaxpr):
+            live = expansion.lower_high_level(live)
+            body, values = live.jaxpr, live.consts
         key = (id(body), *map(id, values))
         if key not in self._jaxprs:
             self._jaxprs[key] = live, self._convert(body, values)

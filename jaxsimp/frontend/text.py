@@ -26,8 +26,9 @@ Scope = dict[str, Var]
 
 # Only releases in which jax_threefry_partitionable is true by default print any of these.
 _SIGNS_OF_NEW_TEXT = re.compile(r"\bjit\[|[\d)]:\w+\[\]|\bout_sharding=|\bft_in=|\bbroadcast_in_dim\s")
-_WORDS_THAT_ARE_LITERALS = frozenset({"True", "False", "inf", "nan", "infj", "nanj"})
-_NEXT_NAME = {"inf": "ing", "nan": "nao"}
+# A large program has variables with the names of these numbers. Each maps to the name that JAX gives next.
+_NEXT_NAME = {"inf": "ing", "nan": "nao", "infj": "infk", "nanj": "nank"}
+_WORDS_THAT_ARE_LITERALS = frozenset({"True", "False", *_NEXT_NAME})
 
 
 def parse(text: str, threefry_partitionable: bool | None = None, *, name: str = "<text>") -> Jaxpr:
@@ -111,23 +112,23 @@ class _Resolver:
         return tuple(constvars), None if lost else tuple(values.values())
 
     def _return_literals(self, statement: Statement | RefAccess, following: Statement, scope: Scope) -> None:
-        """Gives a statement back its last operands, if they are `inf:f32[]` or `nan:f32[]` and were read as binders."""
-        while following.binders and (name := following.binders[0][:3]) in _NEXT_NAME and following.binders[0][3] == ":":
-            token, *others = following.binders
-            is_scalar = token.endswith("[]")
-            starts_line = not self._document.text[
-                (token.start_pos or 0) - (token.column or 1) + 1 : token.start_pos
-            ].strip()
-            if others:
-                is_in_sequence = others[0].startswith(f"{_NEXT_NAME[name]}:") and name not in scope
-                is_binder = (starts_line and others[0].line == token.line) or (
-                    is_in_sequence and not any(binder.startswith(f"{name}:") for binder in statement.binders)
-                )
-            else:  # Older releases print `=` before an equation without results.
-                is_binder = token.line == following.primitive.line
-            if is_binder or not is_scalar:
-                return
+        """Gives a statement back its last operands, if they are such as `inf:f32[]` and were read as binders."""
+        while following.binders and self._is_literal(statement, following, scope):
             statement.operands.append(following.binders.pop(0))
+
+    def _is_literal(self, statement: Statement | RefAccess, following: Statement, scope: Scope) -> bool:
+        """Whether the first binder of `following` is really a literal. JAX's layout and order of names tell."""
+        token = following.binders[0]
+        name = token.partition(":")[0]
+        if name not in _NEXT_NAME or not token.endswith("[]"):
+            return False
+        if len(following.binders) == 1:  # Older releases print `=` before an equation without results.
+            return token.line != following.primitive.line
+        after, start = following.binders[1], token.start_pos or 0
+        if after.line == token.line and not self._document.text[start - (token.column or 1) + 1 : start].strip():
+            return False
+        is_taken = name in scope or any(binder.startswith(f"{name}:") for binder in statement.binders)
+        return is_taken or not after.startswith(f"{_NEXT_NAME[name]}:")
 
     def _equation(self, statement: Statement, scope: Scope, definitions: ChainMap[str, _Definition]) -> Eqn:
         at = statement.primitive

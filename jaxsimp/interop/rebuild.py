@@ -157,8 +157,9 @@ class _Rebuilder:
         params = dict(eqn.params)
         if params["num_streams"] == 1:
             del params["num_streams"]
+        random_bits: Any = prng.random_bits
         with jax.threefry_partitionable(params.pop("partitionable")):
-            return prng.random_bits(key, **params)
+            return random_bits(key, **params)
 
     def _bind_random_split(self, eqn: Eqn, key: Any) -> Any:
         with jax.threefry_partitionable(eqn.params["partitionable"]):

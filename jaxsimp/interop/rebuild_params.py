@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import jax
 from jax import lax
 
 from jaxsimp.concrete import Eqn, Jaxpr, Opaque
@@ -27,6 +28,7 @@ _ENUMS: dict[tuple[str, str], Any] = {
     ("dot_general", "precision"): lax.DotAlgorithmPreset,
     ("eig", "implementation"): lax.linalg.EigImplementation,
     ("eigh", "algorithm"): lax.linalg.EighImplementation,
+    ("empty2", "memory_space"): jax.memory.Space,
     ("fft", "fft_type"): lax.FftType,
     ("gather", "mode"): lax.GatherScatterMode,
     ("rng_bit_generator", "algorithm"): lax.RandomAlgorithm,

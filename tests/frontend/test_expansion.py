@@ -104,3 +104,26 @@ def test_fusible_becomes_ordinary_equations():
         jaxpr = read(jax.make_jaxpr(variant)(MATRIX), has_rule=lambda name: name != "fusible")
         assert primitives(jaxpr) - {"jit", "eval_jaxpr"} == {"div", "dot_general", "tanh"}
         np.testing.assert_allclose(run(jaxpr, MATRIX), np.tanh(MATRIX @ MATRIX / 64), rtol=1e-6)
+
+
+def test_high_level_primitives_are_lowered_inside_a_linear_solve():
+    closed = jax.make_jaxpr(lambda m, x: jax.scipy.sparse.linalg.cg(m, x)[0])(MATRIX, VECTOR)
+    jaxpr = read(closed)
+    assert "call_hi_primitive" not in primitives(jaxpr)
+    np.testing.assert_allclose(run(jaxpr, MATRIX, VECTOR), np.linalg.solve(MATRIX, VECTOR), rtol=1e-4)
+
+
+def test_printed_high_level_primitives_mean_what_they_did_live():
+    @fuser.fusible
+    def double(x, finish):
+        return x() * 2
+
+    def function(x):
+        root = jax.lax.custom_root(lambda y: y - x, x, lambda _, guess: guess + x, lambda _, y: y)
+        places = jnp.searchsorted(jnp.sort(x), x, side="right")
+        return *jnp.frexp(x), jnp.ldexp(x, 3), places, *jnp.nonzero(x > 1, size=3, fill_value=9), double(x), root
+
+    traced = jax.jit(function).trace(VECTOR)
+    results = jax.jit(rebuild_function(read(str(traced.jaxpr))))(VECTOR)
+    for got, want in zip(results, traced.lower().compile()(VECTOR), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)

@@ -60,7 +60,7 @@ def test_inf_is_a_binder_or_a_literal_by_its_place(separator):
         "ine:f32[] = max in inf:f32[]",
         "inf:f32[] ing:f32[] = optimization_barrier ine nan:f32[]",
         "inh:f32[] = clamp inf ing inf:f32[]",
-        "_:c64[] = mul in (1+2j):c64[]",
+        "infj:c64[] = mul in (1+2j):c64[]",
         "in (inf, inf:f32[]) }",
     ]
     jaxpr = parse(separator.join(lines))
@@ -72,6 +72,12 @@ def test_inf_is_a_binder_or_a_literal_by_its_place(separator):
     ]
     assert jaxpr.outvars[0] is jaxpr.eqns[1].outvars[0]
     assert jaxpr.outvars[1].value == np.inf
+
+
+def test_short_equations_share_a_line():
+    closed = jax.make_jaxpr(lambda x: -jax.lax.sin(x))(VECTOR)
+    assert "sin a; " in str(closed)
+    assert structure(parse(str(closed))) == structure(read(closed))
 
 
 def test_a_hoisted_body_may_be_used_above_its_definition():
