@@ -1,0 +1,3 @@
+from jaxsimp.cli import main
+
+main()
