@@ -6,6 +6,7 @@ from functools import cache, partial
 from jaxsimp.builder import (
     build_fold,
     build_for,
+    build_function,
     build_monoid,
     build_reduce,
     const,
@@ -18,6 +19,7 @@ from jaxsimp.builder import (
 )
 from jaxsimp.concrete import Opaque
 from jaxsimp.dtypes import BOOL, I32, I64, DType
+from jaxsimp.folding import operands_of
 from jaxsimp.index import Index
 from jaxsimp.rules.axes import inserted, other_axes, pick, place, replaced
 from jaxsimp.rules.checks import (
@@ -32,6 +34,8 @@ from jaxsimp.rules.checks import (
 from jaxsimp.rules.table import dtype_named, require
 from jaxsimp.scalars import OPS
 from jaxsimp.simp_ir import Atom, Reduction
+
+_MONOIDS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or", "xor": "xor"}
 
 
 def _machine_op(op: str, dtype: DType) -> str:
@@ -90,7 +94,10 @@ def _first_extreme(op: str, dtype: DType, counter: DType) -> Reduction:
 
 @checked_rule("reduce")
 def reduce(*args: Atom, jaxpr: Inliner, dimensions: Ints, computation: Opaque | str | None = None) -> Sequence[Atom]:
+    """Runs in order, unless the reducer is plainly one that may be reordered."""
     operands, inits, combine = split_reducer(args, jaxpr)
+    if ops := _monoid_ops(combine, [x.dtype for x in operands]):
+        return [_merged(op, init, reduce_by(op, x, axes=dimensions)) for op, x, init in zip(ops, operands, inits)]
     shape = operands[0].shape
     require_axes("dimensions", dimensions, len(shape))
     kept, reduced = other_axes(len(shape), dimensions), tuple(sorted(dimensions))
@@ -102,6 +109,22 @@ def reduce(*args: Atom, jaxpr: Inliner, dimensions: Ints, computation: Opaque | 
         return fold_points(pick(shape, reduced), inits, step)
 
     return build_for(pick(shape, kept), element)
+
+
+def _monoid_ops(combine: Inliner, dtypes: Sequence[DType]) -> list[str]:
+    """The operations, if `combine` reduces each operand on its own by one that has a `monoid`."""
+    body = build_function("reducer", [*dtypes, *dtypes], combine).body
+    ops = [
+        op
+        for result, total, element in zip(body.results, body.params, body.params[len(dtypes) :])
+        for op in _MONOIDS.values()
+        if operands_of(result, op) in ((total, element), (element, total))
+    ]
+    return ops if len(ops) == len(dtypes) else []
+
+
+def _merged(op: str, init: Atom, totals: Atom) -> Atom:
+    return build_for(totals.shape, lambda *i: prim(op, init, totals[i]))
 
 
 def split_reducer(args: Sequence[Atom], jaxpr: Inliner) -> tuple[Sequence[Atom], Sequence[Atom], Inliner]:
@@ -128,7 +151,7 @@ def fold_points(
     return level((), inits)
 
 
-for _name, _op in {"sum": "add", "prod": "mul", **{op: op for op in ("max", "min", "and", "or", "xor")}}.items():
+for _name, _op in _MONOIDS.items():
     checked_rule(f"reduce_{_name}")(partial(reduce_by, _op))
 for _op in ("max", "min"):
     checked_rule(f"arg{_op}")(partial(arg_extreme, _op))

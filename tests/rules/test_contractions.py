@@ -2,11 +2,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_matches_jax
+from harness import assert_matches_jax, run
 from jax import lax
 from samples import SPECIALS, whole_numbers
-
-import jaxsimp
 
 SIZES = {"a": 2, "b": 3, "i": 9, "j": 17, "k": 33, "l": 65, "m": 257, "u": 1, "z": 0}
 PRODUCTS = [",", "m,m", "i,j", "im,m", "m,mj", "ik,kl", "ki,lk", "iu,uj", "iz,zj", "zi,ij", "ibj,jak", "aib,bja"]
@@ -50,8 +48,8 @@ def test_half_precision_algorithms_round_as_they_say(algorithm):
     x = np.float32([[2049, 3], [0, 1]])  # float16 has no odd number above 2048
     expected = x.astype(np.float16).astype(np.float32) @ np.float32([1, 1])
     expected = expected.astype(np.float16) if algorithm.endswith("F16") else expected
-    product = jax.make_jaxpr(lambda x: lax.dot(x, jnp.ones(2), precision=algorithm))(x)
-    np.testing.assert_array_equal(jaxsimp.compile(product)(x), expected)
+    (product,) = run(lambda x: lax.dot(x, jnp.ones(2), precision=algorithm), x)
+    np.testing.assert_array_equal(product, expected)
 
 
 def test_dot_of_special_values():

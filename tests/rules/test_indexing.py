@@ -2,11 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_matches_jax
+from harness import assert_matches_jax, run
 from jax import lax
 from samples import SPECIALS, distinct, whole_numbers
 
-import jaxsimp
 from jaxsimp.frontend import read
 from jaxsimp.simp_ir import Update
 from jaxsimp.to_simp import to_simp
@@ -117,7 +116,7 @@ def test_a_false_promise_of_unique_indices_loses_nothing():
         return jnp.zeros(3, np.int32).at[i].add(1, unique_indices=True, indices_are_sorted=True)
 
     i = np.arange(100_001, dtype=np.int32) % 3
-    np.testing.assert_array_equal(jaxsimp.compile(jax.make_jaxpr(histogram)(i))(i), np.bincount(i))
+    np.testing.assert_array_equal(run(histogram, i)[0], np.bincount(i))
 
 
 def test_fixed_windows():

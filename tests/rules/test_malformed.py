@@ -28,6 +28,7 @@ def program(x, i):
         jax.vmap(lambda row, j: row.at[j].set(row[j]))(x[:2], i),
         (x.sum(0), (x > 0).any(), x.argmax(1), lax.reduce((x, x), (0.0, 0.0), lambda a, b: b, (0,)), lax.cumsum(x)),
         (x @ x.T, lax.conv(x[None], x[:, :4, None], (1,), "SAME")),
+        jax.value_and_grad(lambda w: lax.ragged_dot(x, w, i).sum())(jnp.stack([x.T, x.T])),
         (jax.jvp(max_pool, (x,), (x,)), jax.grad(lambda x: max_pool(x).sum())(x)),
         lax.reduce_window(x, 1.0, lambda a, b: a * b, (2, 2), (1, 1), "SAME"),
         lax.scan(lambda total, row: (total + row, total), x[0], x),
@@ -46,7 +47,7 @@ def equations(jaxpr):
 SUBJECTS = "broadcast_in_dim concatenate cond conv_general_dilated cumsum dot_general dynamic_slice argmax gather iota "
 SUBJECTS += "dynamic_update_slice pad reduce reduce_or reduce_sum reduce_window reduce_window_max reshape rev scan "
 SUBJECTS += "scatter scatter-add select_and_gather_add select_and_scatter_add slice split squeeze stack tile transpose "
-SUBJECTS += "unstack while"
+SUBJECTS += "ragged_dot_general unstack while"
 
 
 @pytest.fixture(scope="module")
@@ -94,9 +95,13 @@ def accesses(function):
             yield stmt.args[0], stmt.body.results[2:]
 
 
+def dimension_numbers(eqn):
+    return tuple(value for name, value in eqn.params.items() if name.endswith("dimension_numbers"))
+
+
 @pytest.mark.parametrize("primitive", SUBJECTS.split())
 def test_edited_equations_are_refused_or_safe(primitive, examples):
-    originals = {str(eqn.params.get("dimension_numbers")): eqn for eqn in examples if eqn.primitive == primitive}
+    originals = {dimension_numbers(eqn): eqn for eqn in examples if eqn.primitive == primitive}
     refusals = 0
     for eqn in (edit for original in originals.values() for edit in edited_equations(original)):
         inputs = tuple({atom for atom in eqn.invars if isinstance(atom, Var)})

@@ -1,14 +1,11 @@
 import itertools
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_matches_jax
+from harness import assert_matches_jax, run
 from jax import lax
 from samples import SHAPES, SPECIALS, whole_numbers
-
-import jaxsimp
 
 TRIPLES = np.array(list(itertools.product(SPECIALS, repeat=3)))
 
@@ -52,10 +49,20 @@ def test_variadic_reduce(shape):
     def total_and_least(a, b):
         return a[0] + b[0], jnp.minimum(a[1], b[1])
 
+    def least_with_payload(a, b):
+        return jnp.where(a[1] <= b[1], a[0], b[0]), jnp.minimum(a[1], b[1])
+
     def reduced(x, y, init):
-        return [lax.reduce((x, y), (np.float32(0), init), total_and_least, axes) for axes in [(0,), (1,), (1, 0), ()]]
+        cases = itertools.product([total_and_least, least_with_payload], [(0,), (1,), (1, 0), ()])
+        return [lax.reduce((x, y), (np.float32(0), init), *case) for case in cases]
 
     assert_matches_jax(reduced, whole_numbers(shape), whole_numbers(shape, np.int32), np.int32(9))
+
+
+def test_a_hand_written_sum_is_accurate():
+    x = np.full(2**20 + 1, 0.1, np.float32)
+    (total,) = run(lambda x: lax.reduce(x, np.float32(0), lambda a, b: b + a, (0,)), x)
+    np.testing.assert_allclose(total, x.sum(dtype=np.float64), rtol=1e-5)
 
 
 def test_a_reducer_that_is_not_commutative_sees_the_elements_in_order():
@@ -88,5 +95,5 @@ def test_cumlogsumexp():
 
 def test_a_long_cumulative_sum_is_accurate():
     x = np.full(2**20 + 1, 0.1, np.float32)
-    sums = jaxsimp.compile(jax.make_jaxpr(jnp.cumsum)(x))(x)
+    (sums,) = run(jnp.cumsum, x)
     np.testing.assert_allclose(sums, np.cumsum(x, dtype=np.float64), rtol=1e-5)

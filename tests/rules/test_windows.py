@@ -70,8 +70,23 @@ def test_pooling_of_integers():
     assert_matches_jax(pooled, whole_numbers((65,), np.int8) * 30)
 
 
-def test_select_and_scatter():
+@pytest.mark.parametrize(
+    ("x", "padding", "grid"),
+    [
+        (whole_numbers((9, 17)), [(1, 1), (0, 0)], (5, 16)),
+        # No ties here: with the last axis padded, XLA visits a window in another order, which its specification allows.
+        (distinct((9, 17)) - 70, [(1, 1), (0, 1)], (5, 17)),
+    ],
+)
+def test_select_and_scatter(x, padding, grid):
     def scattered(x, source):
-        return _select_and_scatter(x, lax.gt, (3, 2), (2, 1), [(0, 0), (0, 0)], source, np.float32(-3), lax.max)
+        return _select_and_scatter(x, lax.gt, (3, 2), (2, 1), padding, source, np.float32(-3), lax.max)
 
-    assert_matches_jax(scattered, whole_numbers((9, 17)), distinct((4, 16)))
+    assert_matches_jax(scattered, x, distinct(grid))
+
+
+def test_padding_does_not_repeat_the_initial_value():
+    def pooled(x):
+        return lax.reduce_window(x, 2.0, lambda a, b: a + b, (2, 3), (1, 2), [(1, 1), (2, 0)], (2, 1))
+
+    assert_matches_jax(pooled, whole_numbers((9, 17)))
