@@ -5,6 +5,7 @@ number of terms by its radix, and divides the stride by it. The longer of the tw
 pass but the one at which they swap reads and writes whole vectors.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -22,11 +23,14 @@ State = Callable[[Index, Index], Complex]
 
 LARGEST_PRIME = 23
 _LONGEST_BUTTERFLY = 16
+_MOST_BYTES_A_PART = 1 << 14
 _LARGEST_POWER_OF_TWO = 8
 
 
 def stockham(x: Line, size: int, dtype: DType) -> Line:
     """The forward transform, for a size with no prime factor above `LARGEST_PRIME`."""
+    if size * dtype.bytes > _MOST_BYTES_A_PART:
+        return _in_four_steps(x, size, dtype)
 
     def start(_: Index, j: Index) -> Complex:
         return x(j)
@@ -37,6 +41,26 @@ def stockham(x: Line, size: int, dtype: DType) -> Line:
         state = _pass(state, terms, radix, size // (terms * radix), dtype)
         terms *= radix
     return lambda k: state(k, Index(0))
+
+
+def _in_four_steps(x: Line, size: int, dtype: DType) -> Line:
+    """Bailey (1990): a long line is a matrix, whose columns and then rows are transformed, each within the cache."""
+    rows = next(divisor for divisor in range(math.isqrt(size), 0, -1) if size % divisor == 0)
+    columns = size // rows
+    twiddles = complex_table(roots_of_unity(np.outer(np.arange(rows), np.arange(columns)), size), dtype)
+
+    def column(j: Index) -> Sequence[Atom]:
+        terms = stockham(lambda i: x(i * columns + j), rows, dtype)
+        return build_for((rows,), lambda k: (terms(k) * twiddles[k, j]).parts)
+
+    turned = Complex(*build_rows(columns, 1, column))
+
+    def row(k: Index) -> Sequence[Atom]:
+        terms = stockham(lambda j: turned[k, j], columns, dtype)
+        return build_for((columns,), lambda i: terms(i).parts)
+
+    result = Complex(*build_rows(rows, 1, row))
+    return lambda k: result[k // rows, k % rows]
 
 
 def _radices(size: int) -> list[int]:

@@ -29,9 +29,9 @@ def forward_real(x: Atom) -> Complex:
     packed = build_for((half,), _transform(lambda i: Complex(x[2 * i], x[2 * i + 1]), half, x.dtype))
     twiddles = complex_table(-0.5j * roots_of_unity(np.arange(half + 1), x.size), x.dtype)
 
-    def term(k: Index) -> Number:
-        z = select(in_range(k, hi=half - 1), packed[k.clamp(0, half - 1)], packed[0])
-        mirror = select(in_range(k, lo=1), packed[(half - k).clamp(0, half - 1)], packed[0]).conj()
+    def term(k: Index) -> Complex:
+        z: Complex = select(in_range(k, hi=half - 1), packed[k.clamp(0, half - 1)], packed[0])
+        mirror: Complex = select(in_range(k, lo=1), packed[(half - k).clamp(0, half - 1)], packed[0]).conj()
         return (z + mirror) * 0.5 + (z - mirror) * twiddles[k]
 
     return build_for((half + 1,), term)

@@ -13,7 +13,6 @@ from jaxsimp.rules.linalg.matrices import (
     is_after,
     is_at,
     nan_unless,
-    prefers_generated_code,
     require_like,
     split_square_shape,
     transposed,
@@ -23,12 +22,14 @@ from jaxsimp.rules.table import require
 from jaxsimp.scalars import TRUE
 from jaxsimp.simp_ir import Atom
 
+_LARGEST_GENERATED = 24  # LAPACK is faster from about here
+
 
 @real_and_complex_rule("cholesky")
 def cholesky(a: Number) -> Number:
     """The factor replaces the lower triangle, and the upper one passes through."""
     batch, n = split_square_shape(a)
-    return each_matrix(batch, _eliminate if prefers_generated_code(batch, n, alone=16, batched=16) else _potrf, a)
+    return each_matrix(batch, _eliminate if n <= _LARGEST_GENERATED else _potrf, a)
 
 
 def _eliminate(a: Number) -> Number:

@@ -29,8 +29,8 @@ from jaxsimp.rules.linalg.matrices import (
     identity,
     is_after,
     is_at,
+    packed,
     pivot_size,
-    prefers_generated_code,
     require_like,
     split_shape,
     transposed,
@@ -38,11 +38,13 @@ from jaxsimp.rules.linalg.matrices import (
 )
 from jaxsimp.rules.lines import real_and_complex_rule
 from jaxsimp.rules.table import require
-from jaxsimp.simp_ir import Atom, Shape
+from jaxsimp.simp_ir import Atom
+
+_LARGEST_GENERATED = 32  # LAPACK is faster from about here
 
 
-def _is_generated(batch: Shape, m: int, n: int) -> bool:
-    return min(m, n) == 0 or prefers_generated_code(batch, max(m, n), alone=16, batched=16)
+def _is_generated(m: int, n: int) -> bool:
+    return min(m, n) == 0 or max(m, n) <= _LARGEST_GENERATED
 
 
 @real_and_complex_rule("geqrf")
@@ -56,21 +58,20 @@ def geqrf(a: Number) -> Number:
         )
         return transposed(factors), taus
 
-    return each_matrix(batch, _triangularise if _is_generated(batch, m, n) else by_lapack, a)
+    return each_matrix(batch, _triangularise if _is_generated(m, n) else by_lapack, a)
 
 
 def _triangularise(a: Number) -> Sequence[Number]:
-    def step(j: Index, a: Number) -> Sequence[Number]:
-        vector, tau, diagonal = _reflector(a, j)
-        reflected = _reflect(a, j, vector, conj(tau))
+    """Updates all of `rest`, which needs no masks. Finished rows and columns are stacked, and not read in it."""
 
-        def element(i: Index, k: Index) -> Number:
-            in_column = select(is_after(i, j), vector[i], select(is_at(i, j), diagonal, a[i, k]))
-            return select(is_at(k, j), in_column, reflected[i, k])
+    def step(j: Index, rest: Number) -> Sequence[Number]:
+        vector, tau, diagonal = _reflector(rest, j)
+        weights = _projections(rest, j, vector, conj(tau))
+        row = build_for(a.shape[1:], lambda k: select(is_at(k, j), diagonal, rest[j, k] - weights[k]))
+        return build_for(a.shape, lambda i, k: rest[i, k] - vector[i] * weights[k]), vector, row, tau
 
-        return build_for(a.shape, element), tau
-
-    return build_fold(min(a.shape), [a], step)
+    _, vectors, upper, taus = build_fold(min(a.shape), [a], step)
+    return packed(transposed(vectors), upper), taus
 
 
 def _reflector(a: Number, j: Index) -> tuple[Number, Number, Atom]:
@@ -87,19 +88,13 @@ def _reflector(a: Number, j: Index) -> tuple[Number, Number, Atom]:
     return vector, select(is_clear, 0, (head - image) / -image), select(is_clear, real(a[j, j]), image * unscale)
 
 
-def _reflect(a: Number, j: Index, vector: Number, tau: Number) -> Number:
-    """Applies a reflector to the rows and columns from `j` on."""
-    nothing = -number_like(a, 0)
+def _projections(a: Number, j: Index, vector: Number, tau: Number) -> Number:
+    """How many times `vector` a reflector takes off each column. It acts on the rows from `j` on."""
 
-    def weight(k: Index) -> Number:
-        return tau * build_sum(
-            a.shape[:1], a.dtype, lambda i: select(is_after(j, i), nothing, conj(vector[i]) * a[i, k])
-        )
+    def term(i: Index, k: Index) -> Number:
+        return select(is_after(j, i), -number_like(a, 0), conj(vector[i]) * a[i, k])
 
-    weights = build_for(a.shape[1:], weight)
-    return build_for(
-        a.shape, lambda i, k: select(is_after(j, i) | is_after(j, k), a[i, k], a[i, k] - vector[i] * weights[k])
-    )
+    return build_for(a.shape[1:], lambda k: tau * build_sum(a.shape[:1], a.dtype, lambda i: term(i, k)))
 
 
 def _count_reflectors(a: Number, taus: Number) -> int:
@@ -117,7 +112,13 @@ def householder_product(a: Number, taus: Number) -> Number:
 
     def generated(a: Number, taus: Number) -> Number:
         def step(j: Index, q: Number) -> Sequence[Number]:
-            return [_reflect(q, j, build_for((m,), lambda i: select(is_at(i, j), 1, a[i, j])), taus[j])]
+            vector = build_for((m,), lambda i: select(is_at(i, j), 1, a[i, j]))
+            weights = _projections(q, j, vector, taus[j])
+
+            def reflected(i: Index, k: Index) -> Number:
+                return select(is_after(j, i) | is_after(j, k), q[i, k], q[i, k] - vector[i] * weights[k])
+
+            return [build_for((m, n), reflected)]
 
         return build_fold(count, [identity(a, m, n)], step, reverse=True)[0]
 
@@ -125,7 +126,7 @@ def householder_product(a: Number, taus: Number) -> Number:
         work = workspace(output(a, n * PANEL))
         return transposed(lapack.call("orgqr", a, m, n, count, Overwritten(transposed(a)), m, taus, *work, INFO)[0])
 
-    return each_matrix(batch, generated if _is_generated(batch, m, n) else by_lapack, a, taus)
+    return each_matrix(batch, generated if _is_generated(m, n) else by_lapack, a, taus)
 
 
 @real_and_complex_rule("ormqr")

@@ -12,24 +12,26 @@ from jaxsimp.rules.linalg.matrices import (
     each_matrix,
     is_after,
     is_at,
+    packed,
     pivot_size,
-    prefers_generated_code,
     split_shape,
     transposed,
+    zeros,
 )
 from jaxsimp.rules.lines import real_and_complex_rule
 from jaxsimp.rules.table import require
 from jaxsimp.scalars import TRUE
 from jaxsimp.simp_ir import Atom
 
+_LARGEST_GENERATED = 32  # LAPACK is faster from about here
 # With up to this many rows, a swap is made of selects: no index depends on data, so the rows can stay in registers.
-_MOST_ROWS_SELECTED = 8
+_MOST_ROWS_SELECTED = 5
 
 
 @real_and_complex_rule("lu")
 def lu(a: Number) -> Number:
     batch, m, n = split_shape(a)
-    is_generated = min(m, n) == 0 or prefers_generated_code(batch, max(m, n), alone=16, batched=16)
+    is_generated = min(m, n) == 0 or max(m, n) <= _LARGEST_GENERATED
 
     def factorise(a: Number) -> Sequence[Number]:
         factors, pivots = _eliminate(a) if is_generated else _getrf(a)
@@ -46,24 +48,21 @@ def lu_pivots_to_permutation(pivots: Atom, *, permutation_size: int) -> Number:
 
 
 def _eliminate(a: Number) -> Sequence[Number]:
+    """Updates all of `rest`, which needs no masks. Finished rows and columns are kept elsewhere, and not read in it."""
     m, n = a.shape
+    rank = min(m, n)
 
-    def step(j: Index, a: Number) -> Sequence[Number]:
-        pivot_row = _largest_from(a, j)
-        a = _swap_with_later_row(a, j, pivot_row)
+    def step(j: Index, rest: Number, lower: Number) -> Sequence[Number]:
+        pivot_row = _largest_from(rest, j)
+        rest, lower = (_swap_with_later_row(array, j, pivot_row) for array in (rest, lower))
         # Below a zero pivot there are only zeros, which stay.
-        pivot = select(equal(a[j, j], 0), number_like(a, 1), a[j, j])
-        multipliers = build_for((m,), lambda i: a[i, j] / pivot)
+        pivot = select(equal(rest[j, j], 0), number_like(a, 1), rest[j, j])
+        column, row = build_for((m,), lambda i: rest[i, j] / pivot), build_for((n,), lambda k: rest[j, k])
+        following = build_for((m, n), lambda i, k: rest[i, k] - column[i] * row[k])
+        return following, build_update(lower, (m,), lambda i: (TRUE, column[i], (i, j))), row, pivot_row
 
-        def eliminated(i: Index, k: Index) -> Number:
-            below = select(
-                is_after(k, j), a[i, k] - multipliers[i] * a[j, k], select(is_at(k, j), multipliers[i], a[i, k])
-            )
-            return select(is_after(i, j), below, a[i, k])
-
-        return build_for((m, n), eliminated), pivot_row
-
-    return build_fold(min(m, n), [a], step)
+    _, lower, upper, pivots = build_fold(rank, [a, zeros(a, (m, rank))], step)
+    return packed(lower, upper), pivots
 
 
 def _largest_from(a: Number, j: Index) -> Atom:

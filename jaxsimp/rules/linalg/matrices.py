@@ -32,11 +32,6 @@ def require_like(model: Number, operand: Number, shape: Shape, name: str) -> Non
     require(operand.shape == shape, f"{name} must have the shape {shape}")
 
 
-def prefers_generated_code(batch: Shape, size: int, alone: int, batched: int) -> bool:
-    """Whether `size` is within the limit up to which our loops beat LAPACK. A batch that fills the lanes raises it."""
-    return size <= (batched if math.prod(batch) >= 8 else alone)
-
-
 def each_matrix(batch: Shape, function: Callable[..., Any], *operands: Number) -> Any:
     """The results of `function` on each member of the batch, stacked."""
 
@@ -68,6 +63,15 @@ def zeros(model: Number, shape: Shape) -> Number:
 
 def identity(model: Number, rows: int, columns: int) -> Number:
     return build_for((rows, columns), lambda i, j: select(is_at(i, j), number_like(model, 1), 0))
+
+
+def packed(lower: Number, upper: Number) -> Number:
+    """One matrix with what is below the diagonal of `lower`, and the rest of `upper`, as LAPACK stores two factors."""
+    last = max(upper.shape[0] - 1, 0)
+    return build_for(
+        (lower.shape[0], upper.shape[1]),
+        lambda i, j: select(is_after(i, j), lower[i, j.clamp(0, last)], upper[i.clamp(0, last), j]),
+    )
 
 
 def pivot_size(x: Number) -> Atom:

@@ -80,8 +80,10 @@ def eigh(
 
     def decompose(a: Number) -> Sequence[Number]:
         tridiagonal_work = 1 + 6 * n + 2 * n * n
+        least_work = 2 * n + n * n if isinstance(a, Complex) else tridiagonal_work
+        for_panels = n * PANEL + PANEL_FACTOR if n > PANEL else 0
         work = [
-            *workspace(output(a, tridiagonal_work + n * PANEL + PANEL_FACTOR)),
+            *workspace(output(a, least_work + for_panels)),
             *if_complex(a, *workspace(reals(a, tridiagonal_work))),
             *workspace(integers(3 + 5 * n)),
         ]

@@ -8,13 +8,15 @@ from jaxsimp.rules.linalg import lapack
 from jaxsimp.rules.linalg.matrices import (
     conjugated,
     each_matrix,
-    prefers_generated_code,
     require_like,
     split_shape,
     split_square_shape,
     transposed,
 )
 from jaxsimp.rules.lines import real_and_complex_rule
+
+# BLAS is faster from about here.
+_LARGEST_GENERATED, _LARGEST_GENERATED_FOR_A_VECTOR = 12, 24
 
 
 @real_and_complex_rule("triangular_solve")
@@ -41,7 +43,7 @@ def triangular_solve(
             0
         ]
 
-    solve = generated if prefers_generated_code(batch, n, alone=16, batched=16) else trsm
+    solve = generated if n <= (_LARGEST_GENERATED_FOR_A_VECTOR if rows * columns == n else _LARGEST_GENERATED) else trsm
     return each_matrix(batch, solve, conjugated(a) if conjugate_a else a, b)
 
 

@@ -20,7 +20,7 @@ from jaxsimp.scalars import TRUE
 from jaxsimp.simp_ir import Atom
 
 # From this length, a pass saved is worth more than the larger table of counts costs.
-_SHORTEST_FOR_WIDE_DIGITS = 4096
+_SHORTEST_FOR_WIDE_DIGITS = 2048
 
 
 def radix_order(keys: Atom, key_bits: int) -> Atom:
