@@ -10,6 +10,7 @@ from jaxsimp.simp_ir import (
     Atom,
     Blank,
     Block,
+    Call,
     Case,
     External,
     Fold,
@@ -102,7 +103,7 @@ def _result_types(stmt: Stmt) -> list[Type]:
     match stmt:
         case Prim():
             return [(_prim_type(stmt), ())]
-        case Apply(function=function):
+        case Apply(function=function) | Call(function=function):
             _expect(_types(args) == _types(function.body.params), f"wrong arguments for {function.name}")
             return _types(function.body.results)
         case Ordinal():

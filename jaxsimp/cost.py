@@ -5,9 +5,10 @@ from functools import lru_cache
 from math import prod
 
 from jaxsimp.scalars import OPS
-from jaxsimp.simp_ir import Apply, Block, External, Fold, For, Function, Prim, Stmt, Update, While
+from jaxsimp.simp_ir import Apply, Block, Call, External, Fold, For, Function, Prim, Stmt, Update, While
 
 ASSUMED_WHILE_STEPS = 16
+CALL_COST = 100_000  # unknown, so enough that nothing repeats it
 
 
 def trip_count(stmt: Stmt) -> int:
@@ -25,7 +26,7 @@ def own_cost(stmt: Stmt) -> int:
         return OPS[stmt.op].cost
     if type(stmt) is Apply:
         return _function_cost(stmt.function) if stmt.function.inline else 1
-    return 1000 if type(stmt) is External else 1
+    return CALL_COST if type(stmt) in (Call, External) else 1
 
 
 @lru_cache(maxsize=1024)

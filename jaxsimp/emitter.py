@@ -20,6 +20,7 @@ from jaxsimp.simp_ir import (
     Atom,
     Blank,
     Block,
+    Call,
     Case,
     Const,
     External,
@@ -162,6 +163,9 @@ class Emitter:
         lanes = max((arg.lanes for arg in args), default=1)
         types = [(result.dtype, result.shape, lanes) for result in function.body.results]
         return self._known.get(key) or self.emit(Apply(function, args), types, key)
+
+    def call(self, function: Function, args: Sequence[Atom]) -> Sequence[Atom]:
+        return self.emit(Call(function, args), [type_of(result) for result in function.body.results])
 
     def as_index(self, integer: Atom) -> Index:
         return known_index(integer) or Index.of(integer)

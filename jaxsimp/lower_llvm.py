@@ -16,13 +16,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jaxsimp.dtypes import BOOL
-from jaxsimp.imp.ir import Alloc, AnyLane, Invoke, Iota, Parallel, Range, Read, Shuffle, Snapshot, Write
-from jaxsimp.imp.memory import ALIGNMENT, MemoryPlan
-from jaxsimp.imp.program import Program, routine_program
+from jaxsimp.imp.ir import (
+    Alloc,
+    AnyLane,
+    Invoke,
+    Iota,
+    MemoryPlan,
+    Parallel,
+    Program,
+    Range,
+    Read,
+    Shuffle,
+    Snapshot,
+    Write,
+)
+from jaxsimp.imp.memory import ALIGNMENT
+from jaxsimp.imp.program import routine_program
 from jaxsimp.llvm.access import write_read, write_write
 from jaxsimp.llvm.arithmetic import write_prim
 from jaxsimp.llvm.float_mode import flushing_mode, get_mode, set_mode
-from jaxsimp.llvm.writer import Writer, memory_type, scalar_type, type_of, vector_of
+from jaxsimp.llvm.writer import Writer, memory_type, padded, scalar_type, type_of, vector_of
 from jaxsimp.simp_ir import Apply, Atom, Block, Case, Function, Prim, Symbol, Table, Var, While
 from jaxsimp.target import Target
 
@@ -52,28 +65,32 @@ class _ModuleWriter:
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.environment: dict[Table | Symbol, int] = {}
-        self.globals: dict[Table | Function, str] = {}
+        self.globals: dict[Table | Function | Program, str] = {}
         self.num_tasks = 0
 
     def write_kernel(self, program: Program) -> None:
         """The mode is set in a function of its own, as LLVM would move arithmetic across the change."""
-        parameters = "ptr %args, ptr %results, ptr %scratch, ptr %env"
-        body = _FunctionWriter(self, program.memory)
-        for position, param in enumerate(program.function.body.params):
-            is_arg = position < program.num_args
-            body.names[param] = body.entry_of(
-                "%args" if is_arg else "%results", position - (not is_arg) * program.num_args
-            )
-        body.statements(program.function.body)
-        body.do("ret i32 0")
-        self.definitions.append(body.text(f"internal i32 @body({parameters}, i64 %callers_mode) noinline"))
-        kernel = Writer(self.declarations)
-        mode = get_mode(kernel, self.target)
-        set_mode(kernel, self.target, flushing_mode(self.target))
-        status = kernel.let(f"call i32 @body({parameters}, i64 {mode})")
-        set_mode(kernel, self.target, mode)
-        kernel.do(f"ret i32 {status}")
-        self.definitions.append(kernel.text(f"i32 @kernel({parameters})"))
+        out, num_results = _FunctionWriter(self, program.memory), len(program.function.body.params) - program.num_args
+        pointers = [out.entry_of("%args", position) for position in range(program.num_args)]
+        pointers += [out.entry_of("%results", position) for position in range(num_results)]
+        out.prologue.append(f"  %workers = getelementptr i8, ptr %scratch, i64 {program.memory.shared_bytes}")
+        mode = get_mode(out, self.target)
+        set_mode(out, self.target, flushing_mode(self.target))
+        status = out.call_program(program, [*pointers, "%scratch"], mode)
+        set_mode(out, self.target, mode)
+        out.do(f"ret i32 {status}")
+        self.definitions.append(out.text("i32 @kernel(ptr %args, ptr %results, ptr %scratch, ptr %env)"))
+
+    def program(self, program: Program) -> str:
+        if program not in self.globals:
+            self.globals[program] = name = f"@body{len(self.globals)}"
+            body, out = program.function.body, _FunctionWriter(self, program.memory)
+            out.names.update((param, out.fresh()) for param in body.params)
+            pointers = "".join(f"ptr {x}, " for x in (*out.names.values(), "%scratch", "%workers", "%env"))
+            out.statements(body)
+            out.do("ret i32 0")
+            self.definitions.append(out.text(f"internal i32 {name}({pointers}i64 %callers_mode) noinline"))
+        return self.globals[program]
 
     def table(self, table: Table) -> str:
         if table not in self.globals:
@@ -132,18 +149,22 @@ class _FunctionWriter(Writer):
     # Values and memory
 
     def visit_prim(self, stmt: Prim) -> Sequence[str]:
-        return (write_prim(self, stmt),)
+        return (write_prim(self, stmt, self.module.target),)
 
     def visit_iota(self, stmt: Iota) -> Sequence[str]:
-        return [f"<{', '.join(f'i32 {lane}' for lane in range(stmt.outs[0].lanes))}>"]
+        return [f"<{', '.join(f'i32 {lane}' for lane in range(padded(stmt.outs[0].lanes)))}>"]
 
     def visit_shuffle(self, stmt: Shuffle) -> Sequence[str]:
-        type_ = vector_of(scalar_type(stmt.outs[0].dtype), stmt.width)
-        return [self.shuffle(type_, [self.value(arg, stmt.width) for arg in stmt.args], stmt.picks)]
+        type_, spare = vector_of(scalar_type(stmt.outs[0].dtype), stmt.width), padded(stmt.width) - stmt.width
+        picks = [pick + spare * (pick >= stmt.width) for pick in stmt.picks]
+        return [self.shuffle(type_, [self.value(arg, stmt.width) for arg in stmt.args], picks)]
 
     def visit_anylane(self, stmt: AnyLane) -> Sequence[str]:
         (mask,) = stmt.args
-        return [self.intrinsic(f"vector.reduce.or.v{mask.lanes}i1", "i1", (type_of(mask), self.value(mask)))]
+        real = self.value(mask)
+        if padded(mask.lanes) > mask.lanes:
+            real = self.shuffle(type_of(mask), [real], range(mask.lanes))
+        return [self.intrinsic(f"vector.reduce.or.v{padded(mask.lanes)}i1", "i1", (type_of(mask), real))]
 
     def visit_alloc(self, stmt: Alloc) -> Sequence[str]:
         return [self.let(f"getelementptr i8, ptr %scratch, i64 {self.memory.offsets[stmt.outs[0]]}")]
@@ -249,7 +270,7 @@ class _FunctionWriter(Writer):
         next_lane = self.let(f"add i32 {lane}, 1")
         self.do(f"br i1 {self.let(f'icmp ne i32 {next_lane}, {lanes}')}, label %{head}, label %{after}")
         self.lines[phis_at:phis_at] = [f"  {lane} = phi i32 [0, %{before}], [{next_lane}, %{head}]"] + [
-            f"  {vector} = phi {type_of(out)} [poison, %{before}], [{result}, %{head}]"
+            f"  {vector} = phi {type_of(out)} [zeroinitializer, %{before}], [{result}, %{head}]"
             for out, vector, result in zip(stmt.outs, partial, filled)
         ]
         self.begin(after)
@@ -260,32 +281,38 @@ class _FunctionWriter(Writer):
         packed = self.let(f"call {type_} {self.module.routine(stmt.function)}({', '.join(args)})")
         return [self.let(f"extractvalue {type_} {packed}, {position}") for position in range(len(stmt.outs))]
 
+    def call_program(self, program: Program, pointers: Sequence[str], mode: str) -> str:
+        listed = "".join(f"ptr {pointer}, " for pointer in (*pointers, "%workers", "%env"))
+        return self.let(f"call i32 {self.module.program(program)}({listed}i64 {mode})")
+
     def visit_invoke(self, stmt: Invoke) -> Sequence[str]:
-        """Code that is not ours runs in the caller's floating-point mode."""
-        target = self.module.target
+        callee, target = stmt.callee, self.module.target
         pointers = [
             self.let(f"getelementptr {memory_type(buffer.dtype)}, ptr {self.pointer(buffer)}, i64 {self.value(offset)}")
             for buffer, offset in zip(stmt.args[::2], stmt.args[1::2])
         ]
-        set_mode(self, target, "%callers_mode")
-        self.do(f"call void {self.from_env(stmt.symbol)}({', '.join(f'ptr {pointer}' for pointer in pointers)})")
-        set_mode(self, target, flushing_mode(target))
-        if stmt.symbol.may_fail:
-            status, failed, passed = (
-                self.let(f"load i32, ptr {pointers[0]}"),
-                self.fresh("failed"),
-                self.fresh("passed"),
-            )
-            self.do(f"br i1 {self.let(f'icmp ne i32 {status}, 0')}, label %{failed}, label %{passed}")
-            self.begin(failed)
-            self.do(f"ret i32 {status}")
-            self.begin(passed)
+        if isinstance(callee, Program):
+            self._return_unless_zero(self.call_program(callee, pointers, "%callers_mode"))
+            return ()
+        if callee.may_fail:
+            set_mode(self, target, "%callers_mode")
+        self.do(f"call void {self.from_env(callee)}({', '.join(f'ptr {pointer}' for pointer in pointers)})")
+        if callee.may_fail:
+            set_mode(self, target, flushing_mode(target))
+            self._return_unless_zero(self.let(f"load i32, ptr {pointers[0]}"))
         return ()
+
+    def _return_unless_zero(self, status: str) -> None:
+        failed, passed = self.fresh("failed"), self.fresh("passed")
+        self.do(f"br i1 {self.let(f'icmp ne i32 {status}, 0')}, label %{failed}, label %{passed}")
+        self.begin(failed)
+        self.do(f"ret i32 {status}")
+        self.begin(passed)
 
     def visit_parallel(self, stmt: Parallel) -> Sequence[str]:
         """The body becomes a function, which finds what it needs from here in a structure on the stack."""
         task = _FunctionWriter(self.module, self.memory)
-        fields = [("ptr", "%env"), ("ptr", "%scratch")]
+        fields = [("ptr", "%env"), ("ptr", "%workers")]
         captured = [var for var in stmt.reads if type(var.stmt) is not Iota]
         task.names.update((var, self.names[var]) for var in stmt.reads if type(var.stmt) is Iota)
         fields += [(type_of(var), self.names[var]) for var in captured]
@@ -296,10 +323,9 @@ class _FunctionWriter(Writer):
             self.do(f"store {type_} {value}, ptr {self.let(field % context)}, align 1")
             loaded.append(task.let_first(f"load {type_}, ptr {task.let_first(field % '%context')}, align 1"))
         own_part = task.let_first(f"mul i64 %worker, {self.memory.worker_bytes}")
-        start = task.let_first(f"add i64 {own_part}, {self.memory.shared_bytes}")
         task.prologue += [
             f"  %env = getelementptr i8, ptr {loaded[0]}, i64 0",
-            f"  %scratch = getelementptr i8, ptr {loaded[1]}, i64 {start}",
+            f"  %scratch = getelementptr i8, ptr {loaded[1]}, i64 {own_part}",
         ]
         task.names.update(zip([*captured, *stmt.body.params], [*loaded[2:], "%begin", "%end"]))
         task.statements(stmt.body)

@@ -16,6 +16,7 @@ from jaxsimp.simp_ir import (
     Apply,
     Atom,
     Block,
+    Call,
     Case,
     Const,
     External,
@@ -33,6 +34,7 @@ from jaxsimp.simp_ir import (
     Update,
     Var,
     While,
+    call_graph,
     variables_of,
 )
 
@@ -50,6 +52,12 @@ Expression = tuple[str, int]
 
 
 def show(function: Function) -> str:
+    """The functions that it calls come first."""
+    *callees, _ = call_graph(function)
+    return "\n\n".join([*(f"{callee.name} = {_show_lambda(callee)}" for callee in callees), _show_lambda(function)])
+
+
+def _show_lambda(function: Function) -> str:
     printer, body = _Printer(function.body), function.body
     return f"\\{' '.join(f'{printer.name(x)}:{show_type(x)}' for x in body.params)}.\n" + _indented(printer.lines(body))
 
@@ -173,7 +181,7 @@ class _Printer:
                 return self._applied(f"{'to' if stmt.op == 'convert' else 'bitsAs'}{stmt.outs[0].dtype.title}", args)
             case Prim():
                 return self._applied(stmt.op, args)
-            case Apply():
+            case Apply() | Call():
                 return self._applied(stmt.function.name, args)
             case Ordinal():
                 return self._applied("ordinal", args)

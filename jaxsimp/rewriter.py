@@ -11,6 +11,7 @@ from jaxsimp.simp_ir import (
     Atom,
     Blank,
     Block,
+    Call,
     Case,
     External,
     Fold,
@@ -67,6 +68,9 @@ class Rewriter:
 
     def visit_apply(self, stmt: Apply) -> Sequence[Atom]:
         return self.emitter.apply(stmt.function, self.operands(stmt.args))
+
+    def visit_call(self, stmt: Call) -> Sequence[Atom]:
+        return self.emitter.call(stmt.function, self.operands(stmt.args))
 
     def visit_ordinal(self, stmt: Ordinal) -> Sequence[Atom]:
         return (self.emitter.ordinal(self.index(stmt.args[0]), stmt.outs[0].dtype),)

@@ -5,7 +5,7 @@ r"""SimpIR: pure loop nests over scalars, with static sizes.
     index  ::= an affine form with bounds (see `index.py`)
     block  ::= \params. stmt* results
     stmt   ::= outs = Prim op atom*               an operation of the machine on scalars
-             | outs = Apply function atom*        a call, such as `sin`
+             | outs = Apply function atom*        a function on scalars, such as `sin`
              | outs = Ordinal index               an index as an integer
              | outs = InRange index lo hi         a test on an index
              | outs = Load array index*           one element
@@ -16,6 +16,7 @@ r"""SimpIR: pure loop nests over scalars, with static sizes.
              | outs = While init* block           iterations in order, while the first carry is true
              | outs = Case selector block*        one of the blocks
              | outs = Update array sizes block    the array with some elements replaced or accumulated
+             | outs = Call function atom*         a call to a large function that is compiled once
              | outs = External symbol atom*       a call to code that is not ours
 
 Every `Load` and `Update` is in bounds by the bounds of its indices, so any of them may run early or needlessly.
@@ -191,6 +192,14 @@ class Apply(Stmt):
         self.function = function
 
 
+class Call(Stmt):
+    __slots__ = ("function", "may_not_return")
+
+    def __init__(self, function: Function, args: Sequence[Atom]) -> None:
+        super().__init__(args)
+        self.function, self.may_not_return = function, function.body.may_not_return
+
+
 class Ordinal(Stmt):
     """`args` is one index, which fits the result's type."""
 
@@ -332,11 +341,15 @@ class Update(Nested):
         self.sizes, self.independent, self.combiner = sizes, tuple(independent), combiner
 
 
+SCALAR_STATEMENTS = (Prim, Apply, Ordinal, InRange)  # they neither take nor give an array
+
+
 @dataclass(frozen=True, eq=False)
 class Symbol:
     """Code that is not ours. It takes a pointer to each argument, as Fortran does; arrays are row-major.
 
-    If it `may_fail`, its first argument is an int32 token. A non-zero value left there ends the program.
+    If it `may_fail`, its first argument is an int32 token. A non-zero value left there ends the program. If not,
+    it has no other effect than on its arguments, and may run on any thread.
     """
 
     name: str
@@ -353,3 +366,13 @@ class External(Stmt):
     def __init__(self, symbol: Symbol, args: Sequence[Atom], writes: Sequence[int]) -> None:
         super().__init__(args)
         self.symbol, self.writes = symbol, tuple(writes)
+
+
+def call_graph(function: Function, found: dict[Function, None] | None = None) -> dict[Function, None]:
+    """The function and all that it reaches by `Call`, each after those that it calls."""
+    found = {} if found is None else found
+    for stmt in function.body.walk():
+        if type(stmt) is Call and stmt.function not in found:
+            call_graph(stmt.function, found)
+    found[function] = None
+    return found

@@ -9,14 +9,15 @@ operand that dies there. A large carry that is rebuilt from its old value altern
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import prod
 from typing import Any
 
-from jaxsimp.dtypes import I32
+from jaxsimp.dtypes import I32, U8
 from jaxsimp.emitter import Emitter
-from jaxsimp.imp.ir import Invoke, alloc, for_each, snapshot, store
+from jaxsimp.imp.ir import Invoke, Program, alloc, for_each, snapshot, store
 from jaxsimp.imp.lifetimes import LifetimeCache, Lifetimes
 from jaxsimp.index import Index, linear_combination, row_major_strides
 from jaxsimp.rewriter import Rewriter
@@ -26,6 +27,7 @@ from jaxsimp.simp_ir import (
     Atom,
     Blank,
     Block,
+    Call,
     Case,
     External,
     Fold,
@@ -34,6 +36,7 @@ from jaxsimp.simp_ir import (
     Operand,
     Shape,
     Stack,
+    Symbol,
     Table,
     Update,
     Var,
@@ -57,6 +60,10 @@ class View:
     def whole(buffer: Atom, shape: Shape) -> View:
         return View(buffer, Index(0), shape, row_major_strides(shape), buffer)
 
+    @property
+    def is_contiguous(self) -> bool:
+        return self.strides == row_major_strides(self.shape)
+
     def at(self, indices: Sequence[Index]) -> Index:
         return linear_combination([(self.offset, 1), *zip(indices, self.strides)])
 
@@ -77,9 +84,12 @@ class _Frame:
         return array in self.lifetimes.defined_at or array in self.lent
 
 
-def bufferize(function: Function) -> Function:
-    """The kernel's parameters are a flat array for each argument, then a buffer for each result."""
-    lowering, body = _Bufferizer(), function.body
+def bufferize(function: Function, programs: Mapping[Function, Program]) -> Function:
+    """The kernel's parameters are a flat array for each argument, then a buffer for each result.
+
+    `programs` has the functions that it calls.
+    """
+    lowering, body = _Bufferizer(programs), function.body
     atoms = [*body.params, *body.results]
 
     def kernel(*buffers: Atom) -> Sequence[Atom]:
@@ -93,7 +103,7 @@ def bufferize(function: Function) -> Function:
 
 def bufferize_routine(function: Function) -> Function:
     """For a function on scalars, whose signature stays as it is."""
-    return _Bufferizer().run(function)
+    return _Bufferizer({}).run(function)
 
 
 class _Bufferizer(Rewriter):
@@ -102,8 +112,9 @@ class _Bufferizer(Rewriter):
     emitter: Emitter
     frame: _Frame
 
-    def __init__(self) -> None:
+    def __init__(self, programs: Mapping[Function, Program]) -> None:
         super().__init__()
+        self.programs = programs
         self.lifetimes = LifetimeCache()
         self.enclosing_fors = self.enclosing_loops = 0
         self.inlining_budget = SCALAR_INLINING_BUDGET
@@ -156,7 +167,7 @@ class _Bufferizer(Rewriter):
         return view
 
     def _allocate(self, like: Atom, shape: Shape) -> View:
-        return View.whole(alloc(self.emitter, like.dtype, max(1, Var(like.dtype, shape).size)), shape)
+        return View.whole(alloc(self.emitter, like.dtype, prod(shape)), shape)
 
     def _written(self, view: View) -> View:
         return replace(view, contents=snapshot(self.emitter, view.buffer))
@@ -282,19 +293,27 @@ class _Bufferizer(Rewriter):
         return self._outs(carries.places(emitter.as_index(half).clamp(0, 1)), scalars)
 
     def visit_external(self, stmt: External) -> Sequence[Any]:
-        written, views = dict(zip(stmt.writes, stmt.outs)), []
-        for position, arg in enumerate(stmt.args):
-            view = None
-            if arg.shape:
-                out = written.get(position)
-                view = self._initialised(out, arg) if out else self._view(self.env.get(arg, arg))
-            if view is None or view.strides != row_major_strides(arg.shape):
-                value = self._written(view) if view else self.env.get(arg, arg)
-                view = self._copied(value, self._allocate(arg, arg.shape))
-            views.append(view)
-        self.emitter.emit(Invoke(stmt.symbol, [part for view in views for part in (view.buffer, view.offset)]), ())
-        results = [self._written(views[position]) for position in stmt.writes]
-        return [view if view.shape else self.load(view, ()) for view in results]
+        written = dict(zip(stmt.writes, stmt.outs))
+        views = [self._passed(arg, written.get(position)) for position, arg in enumerate(stmt.args)]
+        return self._invoke(stmt.symbol, views, [views[position] for position in stmt.writes])
+
+    def visit_call(self, stmt: Call) -> Sequence[Any]:
+        callee, args = self.programs[stmt.function], [self._passed(arg) for arg in stmt.args]
+        places = [self._fresh(out) for out in stmt.outs]
+        places = [x if x.is_contiguous else self._allocate(out, out.shape) for x, out in zip(places, stmt.outs)]
+        scratch = View.whole(alloc(self.emitter, U8, callee.memory.shared_bytes), ())
+        return self._invoke(callee, [*args, *places, scratch], places)
+
+    def _passed(self, arg: Atom, overwritten_as: Var | None = None) -> View:
+        """Contiguous memory that holds an argument."""
+        value = self.env.get(arg, arg)
+        if arg.shape:
+            value = self._written(self._initialised(overwritten_as, arg)) if overwritten_as else self._view(value)
+        return value if arg.shape and value.is_contiguous else self._copied(value, self._allocate(arg, arg.shape))
+
+    def _invoke(self, callee: Symbol | Program, views: Sequence[View], results: Sequence[View]) -> Sequence[Any]:
+        self.emitter.emit(Invoke(callee, [part for view in views for part in (view.buffer, view.offset)]), ())
+        return [view if view.shape else self.load(view, ()) for view in map(self._written, results)]
 
 
 class _Carries:

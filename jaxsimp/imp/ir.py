@@ -3,7 +3,7 @@
     stmt ::= buffer = Alloc                     lives until its last use
            | Store buffer index scalar
            | array = Snapshot buffer            names what the buffer holds now, so that loads stay pure
-           | Invoke symbol buffer*              calls code that is not ours
+           | Invoke callee buffer*              calls another program, or code that is not ours
 
 No `For`, `Fold`, `While` or `Case` has an array among its results. Vectorising leaves no `For`, `Fold`, `Store`, `Load`
 or index at all, gives scalars lanes, and adds:
@@ -18,12 +18,35 @@ Wherever a vector is expected, a scalar stands for itself in every lane.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from jaxsimp.dtypes import DType
 from jaxsimp.emitter import Emitter, type_of
 from jaxsimp.index import Index
 from jaxsimp.rewriter import Rewriter
-from jaxsimp.simp_ir import Atom, Block, For, Nested, Stmt, Symbol
+from jaxsimp.simp_ir import Atom, Block, For, Function, Nested, Stmt, Symbol
+
+
+@dataclass
+class MemoryPlan:
+    """The arena is `shared_bytes` long, followed by `worker_bytes` for each thread."""
+
+    offsets: dict[Atom, int] = field(default_factory=dict)  # inside a `Parallel`, from the start of the thread's part
+    shared_bytes: int = 0
+    worker_bytes: int = 0
+
+    def total_bytes(self, threads: int) -> int:
+        return self.shared_bytes + threads * self.worker_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A function in vectorised Imp, which only has to be spelled in LLVM."""
+
+    function: Function
+    memory: MemoryPlan
+    num_args: int  # the parameters after these are the results' buffers
+    is_brief: bool = False  # sure to be over so soon that other threads may as well wait
 
 
 class Alloc(Stmt):
@@ -44,14 +67,14 @@ class Snapshot(Stmt):
 
 
 class Invoke(Stmt):
-    """`args` alternate buffers and offsets into them."""
+    """`args` alternate buffers and offsets into them. A program takes its scratch memory last."""
 
-    __slots__ = ("symbol",)
+    __slots__ = ("callee",)
     has_effects = True
 
-    def __init__(self, symbol: Symbol, args: Sequence[Atom | Index]) -> None:
+    def __init__(self, callee: Symbol | Program, args: Sequence[Atom | Index]) -> None:
         super().__init__(args)
-        self.symbol = symbol
+        self.callee = callee
 
 
 class Lanes(For):
@@ -111,6 +134,12 @@ class AnyLane(Stmt):
     __slots__ = ()
 
 
+def buffer_of(array: Atom) -> Atom:
+    """The memory behind an array."""
+    buffer: Atom = array.stmt.args[0] if type(array.stmt) is Snapshot else array
+    return buffer
+
+
 def alloc(emitter: Emitter, dtype: DType, size: int) -> Atom:
     return emitter.emit(Alloc(()), [(dtype, (size,), 1)])[0]
 
@@ -149,7 +178,7 @@ class ImpRewriter(Rewriter):
         return (snapshot(self.emitter, *self.operands(stmt.args)),)
 
     def visit_invoke(self, stmt: Invoke) -> Sequence[Atom]:
-        return self.emitter.emit(Invoke(stmt.symbol, self.operands(stmt.args)), ())
+        return self.emitter.emit(Invoke(stmt.callee, self.operands(stmt.args)), ())
 
     def visit_lanes(self, stmt: Lanes) -> Sequence[Atom]:
         lanes(self.emitter, stmt.size, lambda lane: self.inline(stmt.body, lane))

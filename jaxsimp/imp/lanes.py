@@ -8,15 +8,16 @@ under a mask. Loads need no mask, as they are in bounds whatever the data.
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from jaxsimp.dtypes import BOOL, I32, I64
+from jaxsimp.dtypes import BOOL, F32, F64, I32, I64
 from jaxsimp.emitter import Type
 from jaxsimp.imp.addressing import is_varying, number, within
+from jaxsimp.imp.interleave import MAX_STRIDE, read_strided
 from jaxsimp.imp.ir import Alloc, AnyLane, ImpRewriter, Invoke, Iota, Range, Read, Shuffle, Snapshot, Store, Write
 from jaxsimp.imp.ir import alloc as allocate
 from jaxsimp.imp.ir import snapshot as take_snapshot
 from jaxsimp.index import Index
 from jaxsimp.scalars import FALSE, TRUE, const
-from jaxsimp.simp_ir import Atom, Block, Case, Const, Fold, InRange, Ordinal, Table, Var, While
+from jaxsimp.simp_ir import Apply, Atom, Block, Case, Const, Fold, InRange, Ordinal, Prim, Table, Var, While
 
 SPECULATED_STATEMENTS = 12  # a branch this short is cheaper to run than to test for
 
@@ -68,6 +69,18 @@ class LaneRewriter(ImpRewriter):
     def any_lane(self, mask: Atom) -> Atom:
         return self.emitter.emit(AnyLane([mask]), [(BOOL, (), 1)])[0] if mask.lanes > 1 else mask
 
+    def visit_prim(self, stmt: Prim) -> Sequence[Atom]:
+        """CPUs divide integers only one at a time, but a float with twice the bits gives the exact quotient."""
+        dtype, prim = stmt.outs[0].dtype, self.emitter.prim
+        if not (self.width > 1 and stmt.op in ("div", "rem") and dtype.is_integer and dtype.bits <= 32):
+            return super().visit_prim(stmt)
+        x, y = self.operands(stmt.args)
+        if type(y) is Const or max(x.lanes, y.lanes) == 1:
+            return super().visit_prim(stmt)
+        exact = F64 if dtype.bits == 32 else F32
+        quotient = prim("convert", prim("div", *(prim("convert", z, dtype=exact) for z in (x, y))), dtype=dtype)
+        return [quotient if stmt.op == "div" else prim("sub", x, prim("mul", quotient, y))]
+
     # Indices and memory
 
     def visit_ordinal(self, stmt: Ordinal) -> Sequence[Atom]:
@@ -96,6 +109,11 @@ class LaneRewriter(ImpRewriter):
         if type(array) is Table and not indices[0].terms:
             return self.emitter.load(array, indices)
         offset, displacement, stride = self._address(array, indices[0])
+        if stride not in (0, 1) and abs(stride) <= MAX_STRIDE and array not in self.lane_buffers:
+            first = indices[0] - self.lane * stride
+            return read_strided(
+                self.emitter, lambda start: self.load(array, [start + self.lane]), array.size, first, stride, self.width
+            )
         type_ = (array.dtype, (), self.width if stride else offset.lanes)
         key = (Read, array, offset, displacement, stride, type_)
         return self.emitter.once(key, Read((array, offset), displacement, stride), type_)
@@ -125,7 +143,7 @@ class LaneRewriter(ImpRewriter):
 
     def visit_invoke(self, stmt: Invoke) -> Sequence[Atom]:
         args = [number(self.emitter, x) if type(x) is Index else x for x in self.operands(stmt.args)]
-        return self.emitter.emit(Invoke(stmt.symbol, args), ())
+        return self.emitter.emit(Invoke(stmt.callee, args), ())
 
     # Control
 
@@ -184,5 +202,5 @@ class LaneRewriter(ImpRewriter):
 
 
 def _is_cheap(block: Block) -> bool:
-    is_straight = all(not stmt.blocks and stmt.visitor != "visit_apply" for stmt in block.stmts)
+    is_straight = all(not stmt.blocks and type(stmt) is not Apply for stmt in block.stmts)
     return is_straight and len(block.stmts) <= SPECULATED_STATEMENTS and not block.has_effects

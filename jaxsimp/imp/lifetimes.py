@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from jaxsimp.simp_ir import Atom, Block, Case, External, Fold, Stmt, Update, Var, While, free_variables
+from jaxsimp.simp_ir import Atom, Block, Call, Case, External, Fold, Stmt, Update, Var, While, free_variables
 
 
 class Lifetimes:
@@ -18,7 +18,7 @@ class Lifetimes:
             for var in stmt.reads if stmt.blocks else stmt.args:
                 if type(var) is Var and var.shape:
                     self.last_use[var] = position
-            if any(out.shape for out in stmt.outs):
+            if type(stmt) is Call or any(out.shape for out in stmt.outs):
                 with_arrays.append((position, stmt))
                 self.defined_at.update(dict.fromkeys(stmt.outs, position))
         self.last_use.update(dict.fromkeys(block.results, len(block.stmts)))

@@ -2,34 +2,17 @@
 
 from bisect import insort
 from collections import defaultdict
-from dataclasses import dataclass, field
 
-from jaxsimp.imp.ir import Alloc, Parallel, Snapshot
+from jaxsimp.imp.ir import Alloc, Invoke, MemoryPlan, Parallel, Program, buffer_of
 from jaxsimp.simp_ir import Atom, Block
 
 ALIGNMENT = 64
-
-
-@dataclass
-class MemoryPlan:
-    """The arena is `shared_bytes` long, followed by `worker_bytes` for each thread."""
-
-    offsets: dict[Atom, int] = field(default_factory=dict)  # inside a `Parallel`, from the start of the thread's part
-    shared_bytes: int = 0
-    worker_bytes: int = 0
-
-    def total_bytes(self, threads: int) -> int:
-        return self.shared_bytes + threads * self.worker_bytes
 
 
 def plan_memory(body: Block) -> MemoryPlan:
     plan = MemoryPlan()
     plan.shared_bytes = _place(body, [], plan)
     return plan
-
-
-def buffer_of(array: Atom) -> Atom:
-    return array.stmt.args[0] if type(array.stmt) is Snapshot else array  # type: ignore[no-any-return]
 
 
 def _place(block: Block, taken: list[tuple[int, int]], plan: MemoryPlan) -> int:
@@ -51,6 +34,8 @@ def _place(block: Block, taken: list[tuple[int, int]], plan: MemoryPlan) -> int:
             plan.offsets[buffer], peak = interval[0], max(peak, interval[1])
         elif type(stmt) is Parallel:
             plan.worker_bytes = max(plan.worker_bytes, _place(stmt.body, [], plan))
+        elif type(stmt) is Invoke and isinstance(stmt.callee, Program):
+            plan.worker_bytes = max(plan.worker_bytes, stmt.callee.memory.worker_bytes)
         else:
             for inner in stmt.blocks:
                 peak = max(peak, _place(inner, taken, plan))

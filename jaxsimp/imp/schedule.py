@@ -9,13 +9,15 @@ from math import ceil
 
 from jaxsimp.cost import own_cost, trip_count
 from jaxsimp.dtypes import BOOL
+from jaxsimp.imp.interleave import MAX_STRIDE
 from jaxsimp.imp.ir import Alloc, Invoke, Lanes, Snapshot, Store
 from jaxsimp.index import Index
-from jaxsimp.simp_ir import Apply, Block, Case, Fold, For, Load, Ordinal, Prim, Stmt, Var, While
+from jaxsimp.simp_ir import Apply, Block, Case, Fold, For, Load, Ordinal, Prim, Stmt, Symbol, Var, While
 from jaxsimp.target import Target
 
 THREADED_COST = 24_000  # in instructions: about 3 microseconds, several times what handing out the work takes
 ENOUGH_TASKS = 8
+SMALL_PROBLEM = 8192  # elements in the largest operand of a library call
 LANE_MEMORY_BYTES = 256 * 1024  # a vector's worth of local arrays should stay in the second-level cache
 
 
@@ -88,7 +90,7 @@ class _Scheduler:
             elif stmt.blocks:
                 total += trip_count(stmt) * (1 + max(map(self.price, stmt.blocks)))
             else:
-                total += own_cost(stmt)
+                total += 2000 + 50 * _largest_operand(stmt) if type(stmt) is Invoke else own_cost(stmt)
         return total
 
     def _best_plan(self, loop: For) -> Plan:
@@ -111,7 +113,7 @@ class _Scheduler:
                 found |= any([self.assign_threads(inner) for inner in stmt.blocks])  # noqa: C419
             elif plan.cost >= THREADED_COST:
                 tasks = stmt.size // plan.width
-                can_thread = tasks > 1 and not any(type(inner) is Invoke for inner in stmt.body.walk())
+                can_thread = tasks > 1 and not any(map(_must_stay_on_caller, stmt.body.walk()))
                 goes_inside = plan.width == 1 and (tasks < ENOUGH_TASKS or not can_thread)
                 if goes_inside and self.assign_threads(stmt.body):
                     found = True
@@ -144,9 +146,10 @@ class _VectorLoop:
             most = 1
         size, native = self.loop.size, self.native
         registers = ceil(size / native)
-        if registers <= max(most, 1):
+        options = [count for count in (8, 4, 2, 1) if count <= max(most, 1)]
+        if registers in options:
             return size
-        return native * min(range(max(most, 1), 0, -1), key=lambda u: ceil(registers / u) * (u + 1))
+        return native * min((n for n in options if n < registers), key=lambda n: ceil(registers / n) * (n + 1))
 
     def plan(self, width: int) -> Plan:
         registers = ceil(width / self.native)
@@ -178,15 +181,27 @@ class _VectorLoop:
                 return registers
             if stride is None:
                 return 2.5 * width
-            if abs(stride) <= 4 and type(stmt) is Load:
-                return registers * (1 + 2 * abs(stride))
-            # Far-apart lanes each touch their own cache line.
-            return width * (1.5 if abs(stride) <= 16 else 2.0)
+            if abs(stride) <= MAX_STRIDE:
+                return registers * (1 + 1.5 * abs(stride))
+            # Far-apart lanes each touch their own cache line, and at some distances all fall in one set of the cache.
+            distance = abs(stride) * stmt.args[0].dtype.bytes
+            return width * (1.5 if distance <= 64 else 2.0 if distance % 2048 else 5.0)
         if type(stmt) is Apply or (type(stmt) is Prim and _is_scalar_only(stmt)):
             return width * (own_cost(stmt) + 2)
         return registers * own_cost(stmt)
 
 
 def _is_scalar_only(stmt: Prim) -> bool:
-    by_variable = stmt.op in ("div", "rem") and type(stmt.args[1]) is Var
-    return (by_variable and stmt.outs[0].dtype.is_integer) or (stmt.op == "rem" and stmt.outs[0].dtype.is_float)
+    dtype = stmt.outs[0].dtype
+    return stmt.op == "rem" if dtype.is_float else stmt.op in ("div", "rem") and dtype.bits == 64
+
+
+def _must_stay_on_caller(stmt: Stmt) -> bool:
+    """Libraries have threads of their own for large problems, and a called program has ours."""
+    if type(stmt) is not Invoke:
+        return False
+    return not isinstance(stmt.callee, Symbol) or stmt.callee.may_fail or _largest_operand(stmt) > SMALL_PROBLEM
+
+
+def _largest_operand(stmt: Invoke) -> int:
+    return max((buffer.size for buffer in stmt.args[::2] if type(buffer.stmt) is Alloc), default=0)

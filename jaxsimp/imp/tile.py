@@ -74,7 +74,7 @@ def _tilings(contraction: Contraction, target: Target) -> Iterator[Tiling]:
         is_contiguous = all(load.args[1].stride(columns.index) == 1 for load in loads)
         is_cached = all(load.args[0].size * element_bytes <= CACHED_PANEL_BYTES for load in loads)
         is_scattered = any(stmt.args[1].stride(columns.index) != 1 for stmt in stores)
-        for registers in range(1, min(4, ceil(columns.size / native)) + 1):
+        for registers in (count for count in (1, 2, 4) if count // 2 * native < columns.size):
             width = min(registers * native, columns.size)
             tallest = min((target.vector_registers - 1) // registers - 1, rows.size, 12)
             height = ceil(rows.size / ceil(rows.size / tallest))

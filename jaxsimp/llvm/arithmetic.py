@@ -1,8 +1,11 @@
 """The LLVM instruction for each operation of `scalars.py`. None carries a fast-math flag."""
 
+import math
+
 from jaxsimp.dtypes import DType
 from jaxsimp.llvm.writer import Writer, mangled, scalar_type, vector_of
-from jaxsimp.simp_ir import Prim
+from jaxsimp.simp_ir import Const, Prim
+from jaxsimp.target import Target
 
 # For floats, signed integers, and unsigned integers or bool. A leading @ marks an intrinsic.
 _SPELLINGS = {
@@ -28,12 +31,14 @@ _SPELLINGS = {
 }
 
 
-def write_prim(out: Writer, stmt: Prim) -> str:
+def write_prim(out: Writer, stmt: Prim, target: Target) -> str:
     op, result = stmt.op, stmt.outs[0]
     lanes, dtype = result.lanes, stmt.args[-1].dtype
     element = scalar_type(dtype)
     type_ = vector_of(element, lanes)
     values = [out.value(arg, lanes) for arg in stmt.args]
+    if op in ("max", "min") and dtype.is_float and target.is_x86:
+        return _x86_extreme(out, stmt, *values)
     if op in _SPELLINGS:
         spelling = _SPELLINGS[op][0 if dtype.is_float else 1 if dtype.is_signed else 2]
         if spelling[0] != "@":
@@ -54,6 +59,31 @@ def write_prim(out: Writer, stmt: Prim) -> str:
     converted = out.let(f"{cast} {type_} {values[0]} to {new_type}")
     # A float that does not fit gives poison, which a clamp would not make safe to use as an index.
     return out.let(f"freeze {new_type} {converted}") if cast in ("fptosi", "fptoui") else converted
+
+
+def _x86_extreme(out: Writer, stmt: Prim, x: str, y: str) -> str:
+    """The CPU's own instruction gives its second operand on a tie or a NaN. LLVM's way round that is twice as slow."""
+    (result,), bound = stmt.outs, stmt.args[1]
+    type_, mask, bits = (vector_of(t, result.lanes) for t in (scalar_type(bound.dtype), "i1", f"i{bound.dtype.bits}"))
+    beats = "og" if stmt.op == "max" else "ol"
+
+    def pick(first: str, second: str, comparison: str = beats + "t") -> str:
+        wins = out.let(f"fcmp {comparison} {type_} {first}, {second}")
+        return out.let(f"select {mask} {wins}, {type_} {first}, {type_} {second}")
+
+    if isinstance(bound, Const) and not math.isnan(bound.value):
+        wins_ties = bound.value == 0 and (math.copysign(1, bound.value) > 0) == (stmt.op == "max")
+        return pick(y, x, beats + ("e" if wins_ties else "t"))
+    one, other = (out.let(f"bitcast {type_} {pick(*pair)} to {bits}") for pair in ((x, y), (y, x)))
+    if stmt.op == "min":  # a NaN's bits, and the sign of -0, survive an `or`
+        return out.let(f"bitcast {bits} {out.let(f'or {bits} {one}, {other}')} to {type_}")
+    larger = out.let(f"bitcast {bits} {out.let(f'and {bits} {one}, {other}')} to {type_}")
+    nan = (
+        out.let(f"fadd {type_} {x}, {y}")
+        if result.lanes == 1
+        else f"bitcast ({bits} splat (i{bound.dtype.bits} -1) to {type_})"
+    )
+    return out.let(f"select {mask} {out.let(f'fcmp uno {type_} {x}, {y}')}, {type_} {nan}, {type_} {larger}")
 
 
 def _conversion(source: DType, target: DType) -> str:

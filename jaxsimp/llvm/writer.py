@@ -15,8 +15,13 @@ def memory_type(dtype: DType) -> str:
     return "i8" if dtype is BOOL else scalar_type(dtype)
 
 
+def padded(lanes: int) -> int:
+    """LLVM passes a vector of any other length between blocks as separate scalars. The spare lanes hold junk."""
+    return 1 << (lanes - 1).bit_length()
+
+
 def vector_of(element: str, lanes: int) -> str:
-    return element if lanes == 1 else f"<{lanes} x {element}>"
+    return element if lanes == 1 else f"<{padded(lanes)} x {element}>"
 
 
 def type_of(atom: Atom) -> str:
@@ -26,7 +31,7 @@ def type_of(atom: Atom) -> str:
 def mangled(element: str, lanes: int) -> str:
     """A type as the names of intrinsics spell it."""
     name = {"float": "f32", "double": "f64"}.get(element, element)
-    return name if lanes == 1 else f"v{lanes}{name}"
+    return name if lanes == 1 else f"v{padded(lanes)}{name}"
 
 
 def literal(constant: Const) -> str:
@@ -75,13 +80,15 @@ class Writer:
         element = scalar_type(atom.dtype)
         first = self.let(f"insertelement <1 x {element}> poison, {element} {name}, i32 0")
         return self.let(
-            f"shufflevector <1 x {element}> {first}, <1 x {element}> poison, <{lanes} x i32> zeroinitializer"
+            f"shufflevector <1 x {element}> {first}, <1 x {element}> poison, <{padded(lanes)} x i32> zeroinitializer"
         )
 
-    def shuffle(self, type_: str, vectors: Sequence[str], picks: Sequence[int]) -> str:
+    def shuffle(self, type_: str, vectors: Sequence[str], picks: Sequence[int], exact: bool = False) -> str:
         if len(picks) == 1:
             return self.let(f"extractelement {type_} {vectors[0]}, i32 {picks[0]}")
-        first, second = [*vectors, "poison"][:2]
+        first, second = [*vectors, "zeroinitializer"][:2]
+        if not exact:
+            picks = [*picks, *[picks[-1]] * (padded(len(picks)) - len(picks))]
         mask = ", ".join(f"i32 {pick}" for pick in picks)
         return self.let(f"shufflevector {type_} {first}, {type_} {second}, <{len(picks)} x i32> <{mask}>")
 

@@ -20,7 +20,21 @@ from jaxsimp.cost import code_size, trip_count, work
 from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction
 from jaxsimp.rewriter import Rewriter
-from jaxsimp.simp_ir import Atom, Block, Fold, For, Function, Load, Ordinal, Stack, Stmt, Update, Var, While
+from jaxsimp.simp_ir import (
+    SCALAR_STATEMENTS,
+    Atom,
+    Block,
+    Fold,
+    For,
+    Function,
+    Load,
+    Ordinal,
+    Stack,
+    Stmt,
+    Update,
+    Var,
+    While,
+)
 
 MAX_CHAIN = 24  # producers inside one another; merging loops joins up the rest
 SLACK = 1.3  # a padded array is read a little more often than it has elements
@@ -148,7 +162,7 @@ class _Uses:
                 if producer := producers.get(stmt.args[0]):
                     is_own_loop = times == producer.times
                     producer.sites.append(_Site(stmt, times, self.position, is_scalar and not is_own_loop, host))
-            elif stmt.blocks or stmt.may_not_return or stmt.outs[0].shape:
+            elif type(stmt) not in SCALAR_STATEMENTS:
                 self._scan_compound(stmt, times, is_scalar, host)
         self._escape(block.results)
 

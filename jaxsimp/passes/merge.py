@@ -17,7 +17,7 @@ from jaxsimp.emitter import Emitter
 from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction, perfect_nest
 from jaxsimp.rewriter import Rewriter
-from jaxsimp.simp_ir import Atom, For, Function, Load, Stmt, Var
+from jaxsimp.simp_ir import SCALAR_STATEMENTS, Atom, For, Function, Load, Stmt, Var
 
 MAX_STATEMENTS = 2500  # in one merged body
 MAX_SEARCH = 1000  # groups visited to prove that a merge makes no cycle
@@ -119,7 +119,7 @@ def _row_axes(loop: For) -> dict[Atom, int | None]:
             found = [axis for axis, index in enumerate(indices) if index.sole_term is loop.index]
             axis = found[0] if found else 0 if loop.size == array.shape[0] == 1 else None
             axes[array] = axis if axes.get(array, axis) == axis else None
-        elif stmt.blocks or stmt.may_not_return or stmt.outs[0].shape:
+        elif type(stmt) not in SCALAR_STATEMENTS:
             operands = (*stmt.args, *(result for block in stmt.blocks for result in block.results))
             axes.update(dict.fromkeys(operands))
     axes.update(dict.fromkeys(loop.body.results))

@@ -9,7 +9,7 @@ from jaxsimp.passes.prune import prune
 from jaxsimp.passes.reorder import read_before_overwriting, sink_into_branches
 from jaxsimp.passes.unbatch import unbatch
 from jaxsimp.passes.unroll import unroll_inner, unroll_tiny
-from jaxsimp.simp_ir import Function
+from jaxsimp.simp_ir import Call, Function, call_graph
 from jaxsimp.target import Target
 
 Pass = Callable[[Function], Function]
@@ -41,5 +41,10 @@ def stages(function: Function, target: Target) -> Iterator[Function]:
 
 
 def optimize(function: Function, target: Target) -> Function:
-    *_, optimized = stages(function, target)
-    return optimized
+    optimized: dict[Function, Function] = {}
+    for each in call_graph(function):
+        *_, optimized[each] = stages(each, target)
+        for stmt in optimized[each].body.walk():
+            if type(stmt) is Call:
+                stmt.function = optimized[stmt.function]
+    return optimized[function]

@@ -17,7 +17,7 @@ from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction
 from jaxsimp.passes.carries import SHORT
 from jaxsimp.rewriter import Rewriter
-from jaxsimp.simp_ir import Atom, Fold, For, Function, Stack, Stmt, Update, While
+from jaxsimp.simp_ir import SCALAR_STATEMENTS, Atom, Fold, For, Function, Load, Stack, Stmt, Update, While
 
 STREAMED_ROW_SIZE = 1024
 STREAMED_WORK = 12  # with less work an element than this, walking down the columns of long rows would cost the most
@@ -135,9 +135,9 @@ class _Slicer(Rewriter):
         for stmt in stmts:
             # Only these know what to do with one member of an array, and any other work would be done for each.
             if type(stmt) not in (For, Stack, Update) or (self.is_inside and type(stmt) is not For):
-                operands = (*stmt.args[stmt.visitor == "visit_load" :], *(x for b in stmt.blocks for x in b.results))
+                operands = (*stmt.args[type(stmt) is Load :], *(x for b in stmt.blocks for x in b.results))
                 is_batched = any(isinstance(self.env.get(x), _Member) for x in operands)
-                is_large = not self.is_inside and (stmt.may_not_return or stmt.blocks)
+                is_large = not self.is_inside and type(stmt) not in (*SCALAR_STATEMENTS, Load)
                 if is_batched or is_large:
                     raise _Entangled
             super().statements([stmt])

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from jaxsimp.concrete import ArrayType
 from jaxsimp.effects import Callback
 from jaxsimp.elements.values import is_key
-from jaxsimp.imp.program import Program
+from jaxsimp.imp.ir import Program
 from jaxsimp.runtime import jit
 from jaxsimp.runtime.arguments import Converter, array_spec
 from jaxsimp.runtime.entry import make_entry
