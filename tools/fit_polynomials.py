@@ -30,7 +30,7 @@ class Fit:
     degree: list[int]
     denominator_degree: Any = 0
     leading: tuple[Real, ...] = ()  # the first coefficients, where they must be exact
-    tolerance: Callable[[Real], Real] | None = None  # what an error at a point is measured against; by default, f
+    tolerance: Any = None  # a function, against which errors are measured; by default, the one that is fitted
 
 
 def entry(field: Any, precision: int) -> Any:
@@ -54,7 +54,8 @@ def fit(spec: Fit, precision: int) -> tuple[list[float], list[float], float]:
     count = 6 * (above + below) + 30
     nodes = [low + (high - low) * mp.sin(mp.pi * (k + 0.5) / (2 * count)) ** 2 for k in range(count)]
     targets = [spec.function(t) for t in nodes]
-    scales = [abs(spec.tolerance(t) if spec.tolerance else f) for t, f in zip(nodes, targets)]
+    tolerance = entry(spec.tolerance, precision)
+    scales = [abs(tolerance(t) if tolerance else f) for t, f in zip(nodes, targets)]
     # The residual P - f Q is linear in the coefficients. Dividing by the last round's Q makes it P / Q - f.
     columns = [[t**k for t in nodes] for k in range(above)]
     columns += [[-f * t**k for t, f in zip(nodes, targets)] for k in range(below)]
@@ -88,6 +89,11 @@ def of_root(function: Callable[[Real], Real]) -> Callable[[Real], Real]:
 
 def odd(function: Callable[[Real], Real]) -> Callable[[Real], Real]:
     return of_root(lambda x: function(x) / x)
+
+
+def erf_tolerance(rounding: float) -> Callable[[Real], Real]:
+    """It stops growing where erf rounds to 1, so that the fit does get there."""
+    return lambda t: mp.erf(t) / (t * (mp.erfc(t) + rounding) ** 0.75)
 
 
 def inverse_erfcx(x: Real) -> Real:
@@ -147,8 +153,8 @@ FITS = {
         "4 (1 - erfc(t)^(1/4)) / t - 1",
         lambda t: 4 * (1 - mp.erfc(t) ** 0.25) / t - 1,
         [(0, 4.125), (0, 6.125)],
-        [9, 24],
-        tolerance=lambda t: mp.erf(t) / (t * mp.erfc(t) ** 0.75),
+        [9, 25],
+        tolerance=[erf_tolerance(2**-24), erf_tolerance(2**-53)],
     ),
     "ERFC": Fit(
         "(exp(-t^2) / erfc(t) - 1) / t - 7 / 4",

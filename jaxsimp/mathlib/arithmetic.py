@@ -1,7 +1,22 @@
 """Exact operations that the machine lacks, for integers and floats alike."""
 
-from jaxsimp.builder import bitcast, const, convert, copysign, eq, maximum, minimum, ne, routine, select
+from jaxsimp.builder import (
+    bitcast,
+    const,
+    convert,
+    copysign,
+    eq,
+    fma,
+    maximum,
+    minimum,
+    ne,
+    rare_routine,
+    routine,
+    select,
+    trunc,
+)
 from jaxsimp.dtypes import BOOL, BY_NAME, U64
+from jaxsimp.mathlib.floats import FORMATS, flip_sign, is_finite, patched
 from jaxsimp.simp_ir import Atom
 
 
@@ -17,6 +32,26 @@ def sign(x: Atom) -> Atom:
     if x.dtype.is_float:
         return select(ne(x, x), x, copysign(select(eq(x, 0), const(0, x.dtype), 1), x))
     return minimum(maximum(x, -1) if x.dtype.is_signed else x, 1)
+
+
+def remainder(x: Atom, y: Atom) -> Atom:
+    return _float_remainder(x, y) if x.dtype.is_float else x % y
+
+
+@routine
+def _float_remainder(x: Atom, y: Atom) -> Atom:
+    """C's `fmod`, which has no vector form. One `fma` gives the same while the quotient is small."""
+    layout, size, divisor = FORMATS[x.dtype], abs(x), abs(y)
+    quotient = size / divisor
+    rest = fma(-trunc(quotient), divisor, size)
+    rest = select(rest < 0, rest + divisor, rest)  # The quotient may have rounded up to a whole number.
+    is_exact = (quotient < 1 / layout.epsilon) & (divisor > 4 * layout.tiny / layout.epsilon) & is_finite(y)
+    return patched(~is_exact, flip_sign(rest, x), lambda: _fmod(x, y))
+
+
+@rare_routine
+def _fmod(x: Atom, y: Atom) -> Atom:
+    return x % y
 
 
 def integer_power(x: Atom, exponent: int) -> Atom:

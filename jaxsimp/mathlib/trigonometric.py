@@ -24,7 +24,7 @@ from jaxsimp.builder import (
     routine,
     select,
 )
-from jaxsimp.dtypes import F32, F64, I64, signed, unsigned
+from jaxsimp.dtypes import F32, F64, I64, U32, signed
 from jaxsimp.mathlib.arithmetic import multiply_high
 from jaxsimp.mathlib.coefficients import COS, COT, SIN, TWO_OVER_PI
 from jaxsimp.mathlib.floats import FORMATS, flip_sign, integer_shifter, is_finite, split_constant, to_bits
@@ -50,14 +50,21 @@ def _reduce(x: Atom) -> Sequence[Atom]:
     r = x
     for part in split_constant(HALF_PI, x.dtype, 3):
         r = fma(n, -part, r)
-    return build_case(abs(x) > _LARGEST_SHORT_REDUCTION[x.dtype], [lambda: (r, quadrant), lambda: _reduce_large(x)])
+    longer = _reduce_in_double if x.dtype is F32 else _reduce_large
+    return build_case(abs(x) > _LARGEST_SHORT_REDUCTION[x.dtype], [lambda: (r, quadrant), lambda: longer(x)])
+
+
+@rare_routine
+def _reduce_in_double(x: Atom) -> tuple[Atom, Atom]:
+    r, quadrant = _reduce(convert(x, F64))
+    return convert(r, F32), convert(quadrant, U32)
 
 
 @rare_routine
 def _reduce_large(x: Atom) -> tuple[Atom, Atom]:
     """Payne and Hanek's method: only 192 bits of 2 / pi, chosen by x's exponent, affect x * 2 / pi modulo 4."""
     layout = FORMATS[F64]
-    bits = to_bits(abs(convert(x, F64)))
+    bits = to_bits(abs(x))
     significand = bits & (1 << layout.fraction_bits) - 1 | 1 << layout.fraction_bits
     start = (bits >> layout.fraction_bits) - (layout.bias + layout.fraction_bits + 2 - 64)
     first, shift = clamped_index(bitcast(start >> 6, I64), 0, len(_TWO_OVER_PI_WORDS) - 4), start & 63
@@ -74,8 +81,7 @@ def _reduce_large(x: Atom) -> tuple[Atom, Atom]:
     head = convert(fraction, F64)
     tail = fma(convert(bitcast(low >> 1, I64), F64), 2.0**-63, convert(fraction - convert_in_range(head, I64), F64))
     unit, unit_low = split_constant(HALF_PI / 2**62, F64, 2)
-    r = convert(fma(head, unit, fma(head, unit_low, tail * unit)), x.dtype)
-    quadrant = convert(quadrant, unsigned(x.dtype))
+    r = fma(head, unit, fma(head, unit_low, tail * unit))
     return select(is_finite(x), flip_sign(r, x), math.nan), select(x < 0, -quadrant, quadrant)
 
 

@@ -98,7 +98,7 @@ define(
     add=operator.add,
     sub=operator.sub,
     div=operator.truediv,
-    rem=operator.mod,
+    rem=arithmetic.remainder,
     neg=operator.neg,
     sign=arithmetic.sign,
     square=lambda x: x * x,

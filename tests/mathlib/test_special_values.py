@@ -76,10 +76,7 @@ def test_functions_of_one_argument(dtype):
     x = edges(dtype)
     results = run(lambda x: [function(x) for function in UNARY], x)
     for got, (function, reference) in zip(results, UNARY.items()):
-        expected = reference(x.astype(np.float64))
-        if function is lax.lgamma:
-            got = got + dtype(0)  # A zero that is crossed has no sign of its own.
-        assert_close(got, expected, function.__name__)
+        assert_close(got, reference(x.astype(np.float64)), function.__name__)
 
 
 @pytest.mark.skipif(not hasattr(lax, "sinpi"), reason="these primitives came with a later JAX")
@@ -149,6 +146,14 @@ def test_exp_overflows_at_the_right_float(dtype):
     assert_close(run(lax.exp, x), np.exp(x, dtype=np.float64))
 
 
+def test_remainders_are_exact(dtype):
+    """Near multiples of the divisor, the quotient rounds up to a whole number."""
+    multiple, y, nudge = grid(dtype, np.geomspace(1, 1e18, 90).round(), [0.1, -3, 2 * np.pi, 1e-10], [-1, 0, 1])
+    x = -multiple * y
+    x += nudge * np.spacing(x)
+    np.testing.assert_array_equal(run(lax.rem, x, y), np.fmod(x, y))
+
+
 def test_zeta_and_polygamma(dtype):
     n, x = grid(dtype, [0, 1, 2, 3, 6], [1e-3, 0.5, 1, 40, 1e4, -0.25, -2.75, -30.25, np.inf, np.nan])
 
@@ -191,7 +196,10 @@ def test_incomplete_functions_of_large_parameters(dtype):
 def test_incomplete_beta(dtype):
     shapes = [-1, 0, 0.5, 3, np.inf, np.nan]
     args = grid(dtype, shapes, shapes, [-1, 0, 0.3, 0.9, 1, 2, np.nan])
-    assert_close(run(lax.betainc, *args), lax.betainc(*args), ulp=64)
+    a, b, _ = args
+    is_degenerate = np.isin(a, [0, np.inf]) | np.isin(b, [0, np.inf])  # JAX has its own conventions for these.
+    expected = np.where(is_degenerate, lax.betainc(*args), special.betainc(*(arg.astype(np.float64) for arg in args)))
+    assert_close(run(lax.betainc, *args), expected, ulp=16)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (33,), (3, 9)], ids=str)
