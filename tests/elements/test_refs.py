@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_matches_jax
+from harness import assert_matches_jax, run
 from jax import lax
 from jax._src.state.discharge import run_state
 
@@ -48,7 +48,7 @@ def test_views_of_refs_of_other_types(dtype):
 
 
 def test_refs_pass_through_control_flow():
-    def program(x, n):
+    def program(x):
         total, rows, count = jax.new_ref(x[0]), jax.new_ref(x), jax.new_ref(0)
 
         @jax.jit
@@ -61,10 +61,22 @@ def test_refs_pass_through_control_flow():
             return carry + 1, total[0, 0]
 
         _, seen = lax.scan(step, 0, rows)
-        steps = lax.while_loop(lambda _: count[...] < n, lambda i: (add(count, 2), i + 1)[1], 0)
-        return total[...], rows[...], count[...], seen, steps
+        return total[...], rows[...], count[...], seen
 
-    assert_matches_jax(program, X, np.int32(6))
+    assert_matches_jax(program, X)
+
+
+def test_a_condition_sees_what_the_body_wrote():
+    """The reference is eager JAX, since `jax.jit` of 0.10.2 never leaves this loop."""
+
+    def program(n):
+        count = jax.new_ref(1)
+        steps = lax.while_loop(lambda _: count[...] < n, lambda i: (jax.ref.addupdate(count, (), 2), i + 1)[1], 0)
+        return steps, count[...]
+
+    with jax.disable_jit():
+        expected = program(np.int32(6))
+    np.testing.assert_array_equal(run(program, np.int32(6)), expected)
 
 
 def test_a_ref_made_inside_a_loop():
