@@ -1,0 +1,135 @@
+"""The shape of the code that the optimiser leaves, whatever the host."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from harness import assert_close
+from jax import lax
+from support import AVX2, as_list, compile_for, concrete
+
+from jaxsimp.cost import trip_count
+from jaxsimp.imp.bufferize import bufferize
+from jaxsimp.imp.ir import Store
+from jaxsimp.imp.program import to_program
+from jaxsimp.passes import optimize
+from jaxsimp.passes.prune import prune
+from jaxsimp.runtime.jit import host
+from jaxsimp.simp_ir import Fold, For, While
+from jaxsimp.to_simp import to_simp
+
+STEPS, LARGE = 200, 10_000
+
+
+def normal(*shape):
+    return np.random.default_rng(0).standard_normal(shape, "float32")
+
+
+def optimized(fn, *args):
+    """The program in SimpIR, once it has proved to be right."""
+    for pair in zip(as_list(compile_for(host(), fn, *args)(*args)), jax.tree.leaves(jax.jit(fn)(*args)), strict=True):
+        assert_close(*pair, rtol=1e-3)
+    return optimize(to_simp(concrete(fn, *args)), AVX2)
+
+
+def loops(block):
+    """The loops in a block, each as its kind, its size and the loops in it."""
+    return [
+        (type(stmt), getattr(stmt, "size", None), *loops(stmt.body))
+        for stmt in block.stmts
+        if isinstance(stmt, For | Fold | While)
+    ]
+
+
+def scratch_bytes(function):
+    return to_program(function, AVX2).memory.total_bytes(threads=1)
+
+
+def stores(block):
+    """How many elements are stored, along the branches that store the most."""
+    return sum(
+        trip_count(stmt) * max(map(stores, stmt.blocks)) if stmt.blocks else type(stmt) is Store for stmt in block.stmts
+    )
+
+
+def test_an_elementwise_chain_is_one_loop():
+    def chain(x, y):
+        shared = jnp.tanh(x * y + 1)
+        return jnp.where(x > 0, jnp.exp(-shared), shared**2) / 3, shared + y, shared.sum()
+
+    function = optimized(chain, normal(1000), normal(1000))
+    assert loops(function.body) == [(For, 1000)] and scratch_bytes(function) == 0
+
+
+def test_layout_is_only_index_arithmetic():
+    function = optimized(lambda x: jnp.pad(x.T[::-1, 1:], 2).reshape(-1) * 2, normal(40, 50))
+    assert len(loops(function.body)) == 1 and scratch_bytes(function) == 0
+
+
+def test_n_body_stores_no_square_array():
+    def accelerations(position, mass):
+        gap = position[None] - position[:, None]
+        return (gap * (mass * ((gap**2).sum(-1) + 0.1) ** -1.5)[..., None]).sum(1)
+
+    bodies = 500
+    assert scratch_bytes(optimized(accelerations, normal(bodies, 3), normal(bodies))) < bodies * bodies
+
+
+def test_softmax_keeps_at_most_rows():
+    assert scratch_bytes(optimized(jax.nn.softmax, normal(300, 200))) <= 2 * 200 * 4
+
+
+def touch(x, i):
+    return x.at[i * 7 % LARGE].set(jnp.sin(x[i]) + x[i + 1])
+
+
+def looped(step):
+    return lambda x: lax.fori_loop(0, STEPS, lambda i, x: step(x, i), x)
+
+
+IN_PLACE = {
+    "scan": looped(touch),
+    "while": lambda x: lax.while_loop(lambda s: s[0] < STEPS, lambda s: (s[0] + 1, touch(s[1], s[0])), (0, x))[1],
+    "slice": looped(lambda x, i: lax.dynamic_update_slice(x, lax.dynamic_slice(x, (i + 1,), (3,)) / 2, (i,))),
+    "swap": looped(lambda x, i: x.at[i].set(x[-i]).at[-i].set(x[i])),
+    "read afterwards": lambda x: lax.scan(lambda x, i: (touch(x, i), x[3 * i]), x, jnp.arange(STEPS)),
+    "cond": looped(lambda x, i: lax.cond(x[i] > 0, touch, lambda x, i: x, x, i)),
+    "where": looped(lambda x, i: jnp.where(x[i] > 0, touch(x, i), x)),
+    "nested": looped(lambda x, i: lax.fori_loop(0, i % 2, lambda j, x: touch(x, i + j), x)),
+    "grad": jax.grad(lambda x: (looped(touch)(x) ** 2).sum()),
+    "grad of reads": jax.grad(lambda x: lax.fori_loop(0, STEPS, lambda i, s: jnp.sin(s + x[i * 7]), 0.0)),
+    "grad of cond": jax.grad(lambda x: (IN_PLACE["cond"](x) ** 2).sum()),
+    "grad of where": jax.grad(lambda x: (IN_PLACE["where"](x) ** 2).sum()),
+}
+
+
+@pytest.mark.parametrize("name", IN_PLACE)
+def test_a_loop_that_updates_one_element_copies_no_carry(name):
+    function = optimized(IN_PLACE[name], normal(LARGE))
+    assert stores(prune(bufferize(function, {})).body) < 6 * LARGE
+
+
+def test_a_vmapped_while_has_its_batch_loop_outside():
+    def newton(a):
+        return lax.while_loop(lambda x: jnp.abs(x * x - a) > 1e-4, lambda x: (x + a / x) / 2, a)
+
+    function = optimized(jax.vmap(newton), np.linspace(1, 9, 1000, dtype="float32"))
+    assert (For, 1000, (While, None)) in loops(function.body)
+
+
+def test_a_vmapped_scan_has_its_batch_loop_outside():
+    def oscillator(state):
+        return lax.fori_loop(0, 50, lambda i, s: s + 0.01 * jnp.stack([s[1], -jnp.sin(s[0])]), state)
+
+    assert (For, 1000, (Fold, 50)) in loops(optimized(jax.vmap(oscillator), normal(1000, 2)).body)
+
+
+def test_tiny_carries_use_no_memory():
+    def rotate(matrix, vector):
+        def step(i, state):
+            return jnp.tanh(state[0] @ matrix.T), jnp.tanh(state[0] @ state[1])
+
+        return lax.fori_loop(0, 20, step, (matrix, vector))
+
+    function = optimized(rotate, normal(3, 3) / 2, normal(3))
+    assert loops(function.body) == [(Fold, 20)] and scratch_bytes(function) == 0
