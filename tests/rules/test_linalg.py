@@ -70,9 +70,14 @@ def test_lu_of_singular_and_tied_matrices():
     assert_close_to_jax(on_each(linalg.lu), [embedded(matrices, n) for n in (2, 9, 70)], ulps=0)
 
 
-def test_solves_and_determinants_of_non_finite_matrices():
-    a = np.float32([[[1, 0], [NAN, 1]], [[NAN, 1], [2, 3]], [[1, 0], [0, 0]], [[INF, 0], [0, 1]]])
-    assert_close_to_jax(lambda a: (jnp.linalg.solve(a, jnp.ones((4, 2, 1), a.dtype)), linalg.lu(a)), a, ulps=0)
+def test_solves_with_singular_and_non_finite_matrices():
+    a = np.float32([[[1, 0], [NAN, 1]], [[1, 0], [0, 0]], [[INF, 0], [0, 1]]])
+    assert_close_to_jax(lambda a: (jnp.linalg.solve(a, jnp.ones((3, 2, 1), a.dtype)), linalg.lu(a)), a, ulps=0)
+
+
+def test_a_nan_pivot_reaches_every_unknown():
+    """JAX is no reference here: OpenBLAS, which some of its releases call, does not divide by such a pivot."""
+    assert np.isnan(run(jnp.linalg.solve, np.float32([[NAN, 1], [2, 3]]), np.ones(2, np.float32))).all()
 
 
 def test_lu_pivots_to_permutation():
