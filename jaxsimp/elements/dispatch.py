@@ -73,7 +73,7 @@ def apply_primitive(primitive: str, args: Sequence[Value], params: Params, types
         part_types(element)  # Refuses a type that we lack.
     if primitive in VALUE_RULES and (results := apply_rule(VALUE_RULES[primitive], args, params)) != [NotImplemented]:
         return results
-    if elements and EMPTY.issuperset(elements):
+    if elements and EMPTY.issuperset(elements) and primitive in RULES and primitive not in _VARIADIC:
         return regroup(types, [])
     if primitive in _MOVES and elements and elements[0] not in BY_NAME and params.get("update_jaxpr") is None:
         return _move(primitive, args, params, elements[0])

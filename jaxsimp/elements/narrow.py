@@ -88,6 +88,11 @@ class NarrowFloat(NamedTuple):
             return _to_bfloat16(convert(x, F32))
         return _conversion(_encode, self)(x if x.dtype.is_float else convert(x, F32))
 
+    def round(self, x: Atom) -> Atom:
+        """`decode(encode(x))`."""
+        has_shortcut = x.dtype is F32 and self.specials is Specials.TOP_EXPONENT and self != BFLOAT16
+        return _conversion(_round, self)(x) if has_shortcut else self.decode(self.encode(x))
+
 
 Narrow = NarrowFloat | NarrowInteger
 
@@ -172,6 +177,18 @@ def _encode(form: NarrowFloat, x: Atom) -> Atom:
         case Specials.NONE:
             code = select(is_nan(x), top + 1, minimum(magnitude, top) | sign)
     return convert(code, form.storage)
+
+
+def _round(form: NarrowFloat, x: Atom) -> Atom:
+    """Adding a number whose last place is that of the result rounds, and scaling up and down overflows."""
+    single, bits = FORMATS[F32], to_bits(x)
+    lowest, highest = bits_of(2.0 ** (1 - form.bias), F32), bits_of(2.0 ** (form.bias + 1), F32)
+    binade = minimum(maximum(bits & bits_of(math.inf, F32), lowest), highest)
+    anchor = from_bits(
+        binade + (bits_of(1.5 * 2.0 ** (single.fraction_bits - form.fraction_bits), F32) - bits_of(1, F32))
+    )
+    headroom = 2.0 ** (single.bias - form.bias)
+    return from_bits(to_bits((x + anchor - anchor) * headroom / headroom) | bits & single.sign_bit)
 
 
 def _rounded_magnitude(form: NarrowFloat, size: Atom) -> Atom:

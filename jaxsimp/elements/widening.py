@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jaxsimp.builder import build_for, emitter
-from jaxsimp.elements.narrow import BFLOAT16, NARROW, NarrowInteger, round_to_bfloat16
+from jaxsimp.elements.narrow import BFLOAT16, NARROW, NarrowFloat, NarrowInteger, round_to_bfloat16
 from jaxsimp.elements.values import Encoded, Value, element_of, parts_of
 from jaxsimp.errors import Error
 from jaxsimp.simp_ir import Atom
@@ -30,7 +30,12 @@ def narrow(value: Value, element: str) -> Value:
     if element not in NARROW:
         return value
     assert isinstance(value, Atom)
-    return Encoded(element, value.shape, (build_for(value.shape, lambda *i: NARROW[element].encode(value[i])),))
+    form = NARROW[element]
+    encoded = Encoded(element, value.shape, (build_for(value.shape, lambda *i: form.encode(value[i])),))
+    if isinstance(form, NarrowFloat):
+        # Arithmetic that follows takes the rounded numbers, so a chain of it never makes their bits.
+        emitter().shared((widen, encoded), lambda: build_for(value.shape, lambda *i: [form.round(value[i])]))
+    return encoded
 
 
 def widen_params(params: Mapping[str, Any]) -> dict[str, Any]:

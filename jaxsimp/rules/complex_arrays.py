@@ -12,6 +12,9 @@ from jaxsimp.elements.generic import Number, build_fold, build_for, build_update
 from jaxsimp.elements.values import COMPLEX_PARTS
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.index import Index, unravel
+from jaxsimp.mathlib import complex_functions as functions
+from jaxsimp.mathlib.inverse_trigonometric import atan2
+from jaxsimp.mathlib.trigonometric import sincos
 from jaxsimp.rules.axes import inserted, other_axes, pick, replaced
 from jaxsimp.rules.checks import Inliner, Ints, require_axis, types_of
 from jaxsimp.rules.complex_elementwise import (
@@ -42,6 +45,13 @@ _MONOIDS = {
     "max": _Monoid(larger, complex(-math.inf, 0)),
     "min": _Monoid(smaller, complex(math.inf, 0)),
 }
+
+
+def _log_add_exp(z: Complex, w: Complex) -> Complex:
+    """The principal value, whose imaginary part lies between -pi and pi."""
+    major = larger(z, w)
+    total: Complex = major + functions.log1p(functions.exp(smaller(z, w) - major))
+    return Complex(total.re, atan2(*sincos(total.im)))
 
 
 def _linear(primitive: str, *args: Number, **params: Any) -> Number:
@@ -165,6 +175,7 @@ for _name, _monoid in _MONOIDS.items():
     complex_rule("scatter-mul" if _name == "prod" else f"scatter-{_name}")(partial(_scatter, _monoid.merge))
 for _name in ("max", "min"):
     complex_rule(f"reduce_window_{_name}")(partial(_reduce_with, "reduce_window", _MONOIDS[_name]))
+complex_rule("cumlogsumexp")(partial(_cumulative, _Monoid(_log_add_exp, -math.inf)))
 complex_rule("scatter")(partial(_scatter, None))
 
 

@@ -42,7 +42,7 @@ def test_callbacks_run_in_order_and_only_when_reached():
         lax.scan(step, 0.0, x[:0])
         lax.while_loop(test, lambda i: (jax.jit(lambda: note("body"))(), i + 1)[1], 0)
         lax.switch(n, [lambda: note("zero"), lambda: None, lambda: note("two")])
-        jax.checkpoint(lambda: note("end"))()
+        return jax.checkpoint(lambda x: (note("end"), x + 1)[1])(x)
 
     ours, theirs = log_of(program, X, np.int32(2))
     assert ours == theirs

@@ -105,7 +105,7 @@ def test_array_primitives():
             (z.at[picks].get(mode="fill", fill_value=1 - 1j), z.at[picks[:2]].set(rows[:2]), z.at[1].apply(jnp.exp)),
             [getattr(z.at[picks], update)(rows) for update in ("add", "multiply", "min", "max")],
             (z.sum(0), z.prod(1), z.max(0), z.min(), z[:0].sum(0), z[:0].prod(0), jnp.sort(z)),
-            (jnp.cumsum(z, 1), jnp.cumprod(z, 0), lax.cumprod(z, 1, reverse=True), lax.cummax(z)),
+            (jnp.cumsum(z, 1), jnp.cumprod(z, 0), lax.cumprod(z, 1, reverse=True), lax.cummax(z), lax.cumlogsumexp(z)),
             (z @ z.T.conj(), lax.dot(z.real, z.T), jnp.convolve(z[0], z[1])),
             lax.reduce_window(z, 0j, lax.add, (2, 2), (1, 2), "SAME"),
         ]

@@ -40,9 +40,14 @@ def test_every_code_widens_exactly_and_every_tie_rounds_to_even(name):
         x = np.concatenate([exact, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), specials])
         x = x[~(np.abs(x) < np.finfo(np.float32).tiny) | (x == 0)]
         rounded = x.astype(name)
-    widened, narrowed = run(lambda codes, x: (codes.astype(np.float32), x.astype(name)), codes, x)
+
+    def program(codes, x):
+        return codes.astype(np.float32), x.astype(name), x.astype(name).astype(np.float32)
+
+    widened, narrowed, there_and_back = run(program, codes, x)
     assert_identical(widened, exact)
     assert_identical(narrowed, rounded)
+    assert_identical(there_and_back, rounded.astype(np.float32))
 
 
 def test_float64_rounds_to_float16_only_once():
@@ -79,10 +84,15 @@ def test_narrow_integers_wrap_and_saturate(name):
 
     def program(x, y, numbers):
         conversions = x.astype(np.float32), numbers.astype(name), numbers.astype(np.int32).astype(name)
-        return [operation(x, y) for operation in operations], ~x, lax.population_count(x), lax.clz(x), conversions
+        return [operation(x, y) for operation in operations], ~x, lax.clz(x), conversions
 
     x, y = np.meshgrid(every_code(name), every_code(name))
     assert_matches_jax(program, x, y, np.array([-100, -8.5, -1.5, 0.9, 3, 7.9, 21, np.nan], np.float32))
+
+
+def test_population_count_sees_only_the_types_own_bits():
+    (counts,) = run(lax.population_count, every_code("int4"))
+    assert counts.tolist() == [code.bit_count() for code in range(16)]
 
 
 def test_bitcasts_between_widths():

@@ -110,6 +110,21 @@ def test_samplers(sampler):
     assert_matches_jax(sampler, random.key(4), np.array([0.3, 1.0, 2.5, 40.0], np.float32))
 
 
+@pytest.mark.parametrize(
+    ("equation", "message"),
+    [
+        ("c:key<fry>[] = random_wrap[impl=fry] b", "is 2 uint32 words"),
+        ("c:key<fry>[] = random_seed[impl=fry] a", "must be an integer"),
+        ("c:key<fry>[] = random_fold_in b b", "expected PRNG keys"),
+        ("c:key<fry>[] = sin a", "not supported on these types"),
+        ("c:key<fry>[2] = concatenate[dimension=0] a b", "the operands must be key<fry>"),
+    ],
+)
+def test_ill_typed_uses_of_keys_are_refused(equation, message):
+    with pytest.raises(jaxsimp.Error, match=message):
+        jaxsimp.compile(f"{{ lambda ; a:key<fry>[] b:u32[3]. let {equation} in (c,) }}")
+
+
 def test_random_programs_compile_from_text():
     def program(seed):
         return random.bits(random.split(random.key(seed))[1], (5,)), random.bits(random.key(seed, impl="rbg"), (5,))
