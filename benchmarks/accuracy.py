@@ -35,7 +35,10 @@ def binades(low: float = 0, high: float = np.inf, signed: bool = True, around: f
 
     def sample(rng: np.random.Generator, info: np.finfo, n: int) -> Sequence[np.ndarray]:
         ends = max(low, float(info.eps if around else info.tiny)), min(high, float(info.max))
-        return [around + np.exp2(rng.uniform(*np.log2(ends), n)) * (rng.choice([-1, 1], n) if signed else 1)]
+        return [
+            around
+            + np.exp2(rng.uniform(np.log2(ends[0]), np.log2(ends[1]), n)) * (rng.choice([-1, 1], n) if signed else 1)
+        ]
 
     return sample
 
@@ -196,12 +199,12 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="the functions to measure; by default, all")
     parser.add_argument("--points", type=int, default=20_000, help="special functions get a tenth as many")
     options = parser.parse_args()
-    jax.config.update("jax_enable_x64", True)
     print("| Function | float32 | XLA | float64 | XLA |\n| --- | ---: | ---: | ---: | ---: |")
     for cases, count in ((ELEMENTARY, options.points), (SPECIAL, options.points // 10)):
         for case in cases:
             if case.traced and (not options.names or case.name in options.names):
-                errors = [error for dtype in DTYPES for error in worst_errors(case, dtype, count)]
+                with jax.enable_x64():
+                    errors = [error for dtype in DTYPES for error in worst_errors(case, dtype, count)]
                 cells = [f"{error:.1f}" if error < 1000 else f"{error:.0e}" for error in errors]
                 print(f"| `{case.name}` | {' | '.join(cells)} |", flush=True)
 

@@ -5,7 +5,7 @@ are then rounded one at a time, each time refitting the rest to make up for it.
 """
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -216,16 +216,16 @@ def spelled(coefficients: list[float], precision: int, indent: str) -> str:
 
 
 def definition(name: str, spec: Fit) -> str:
-    fits = [fit(spec, precision) for precision in (0, 1)]
-    comment = f"# {spec.formula}: {fits[0][2]:.2g}, {fits[1][2]:.2g}\n"
+    numerators, denominators, errors = zip(*(fit(spec, precision) for precision in (0, 1)))
+    comment = f"# {spec.formula}: {errors[0]:.2g}, {errors[1]:.2g}\n"
     print(name, comment, end="")
 
-    def part(which: int, indent: str) -> str:
-        return "".join(spelled(each[which], precision, indent) for precision, each in enumerate(fits))
+    def part(polynomials: Sequence[list[float]], indent: str) -> str:
+        return "".join(spelled(each, precision, indent) for precision, each in enumerate(polynomials))
 
     if not spec.denominator_degree:
-        return f"{comment}{name} = Polynomial(\n{part(0, ' ' * 4)})\n"
-    parts = "".join(f"    Polynomial(\n{part(which, ' ' * 8)}    ),\n" for which in (0, 1))
+        return f"{comment}{name} = Polynomial(\n{part(numerators, ' ' * 4)})\n"
+    parts = "".join(f"    Polynomial(\n{part(each, ' ' * 8)}    ),\n" for each in (numerators, denominators))
     return f"{comment}{name} = Rational(\n{parts})\n"
 
 

@@ -54,8 +54,8 @@ def _gamma_tail(a: Atom, x: Atom, with_slope: bool) -> tuple[Atom, Atom]:
     """Whether the upper tail is the one that converges fast; and that tail's area, or its derivative by a."""
     is_upper = (x > 1) & (x > a)
     log_x = log(x)
-    kernel = exp(_log_kernel(a, x, log_x)) * select(is_upper, a, 1)
-    is_wanted = (kernel > 0) & is_finite(kernel)
+    root = exp(0.5 * _log_kernel(a, x, log_x))  # The kernel itself may underflow where the result does not.
+    is_wanted = root > 0
     one, zero = const(1, a.dtype), const(0, a.dtype)
 
     def series(k: Atom, term: Atom, *slope: Atom) -> list[Atom]:
@@ -80,7 +80,7 @@ def _gamma_tail(a: Atom, x: Atom, with_slope: bool) -> tuple[Atom, Atom]:
     total, *slope = (select(is_upper, *each) for each in zip(upper, lower))
     if with_slope:
         total = fma(total, log_x - digamma_of_positive(select(is_upper, a, a + 1)), slope[0])
-    return is_upper, select(is_wanted, kernel * total, 0)
+    return is_upper, select(is_wanted, root * total * select(is_upper, a, 1) * root, 0)
 
 
 @routine
@@ -108,7 +108,7 @@ def incomplete_beta(a: Atom, b: Atom, x: Atom) -> Atom:
     n, y = a + b, 1 - x
     log_n = log(n)
     log_kernels = _log_kernel(a, n * x, log_n + log(x)) + _log_kernel(b, n * y, log_n + log1p(-x))
-    kernel = exp(log_kernels - _log_kernel(n, n, log_n))
+    root = exp(0.5 * (log_kernels - _log_kernel(n, n, log_n)))
     is_lower = x * (n + 2) < a + 1
     p, q, z = select(is_lower, a, b), select(is_lower, b, a), select(is_lower, x, y)
     offset = select(is_lower, fma(a, y, -b * x), fma(b, x, -a * y)) + 1
@@ -122,8 +122,9 @@ def incomplete_beta(a: Atom, b: Atom, x: Atom) -> Atom:
         return _steed_step(before * inverse * (n + (k - 1)) * common, denominator, term, ratio)
 
     start = (p + 1) / (p * offset)
-    is_wanted = (kernel > 0) & ~is_undefined
-    area = select(is_wanted, kernel * (q / n) * (p * _sum_terms(is_wanted, [start], [start], fraction)[0]), 0)
+    is_wanted = (root > 0) & ~is_undefined
+    (total,) = _sum_terms(is_wanted, [start], [start], fraction)
+    area = select(is_wanted, root * (q / n) * (p * total) * root, 0)
     value = select(is_lower, area, 1 - area)
     value = select(is_at_zero, select(eq(x, 0), const(0, x.dtype), 1), value)
     value = select(is_at_one, select(eq(x, 1), const(1, x.dtype), 0), value)
