@@ -123,7 +123,8 @@ def _result_types(stmt: Stmt) -> list[Type]:
         case For(body=body):
             _check_counters(body.params, [stmt.size])
             for reduction, place in stmt.reduction_slices():
-                _expect(_types(body.results[place]) == _types(reduction.neutral), "a reduction of the wrong type")
+                terms = [(term.dtype, ()) for term in body.results[place]]
+                _expect(terms == _types(reduction.neutral), "a reduction of the wrong type")
                 _check_combiner(reduction.combiner, _types(reduction.neutral))
             rows = zip(body.results[stmt.num_reduced :], stmt.axes, strict=True)
             stacked = [(row.dtype, (*row.shape[:axis], stmt.size, *row.shape[axis:])) for row, axis in rows]

@@ -78,6 +78,10 @@ class Emitter:
         counter.lo, counter.hi = 0, max(size - 1, 0)
         return counter
 
+    def is_in_scope(self, atom: Atom) -> bool:
+        """For an atom from the block that has just closed: whether it was made outside."""
+        return atom.level < 1 << len(self._open)
+
     def block(self, params: Sequence[Var], build: Callable[[], Sequence[Operand]], barrier: bool = False) -> Block:
         """Collects what `build` emits. With `barrier`, none of it is hoisted out."""
         block = Block(params, [], ())
@@ -237,9 +241,10 @@ class Emitter:
         rows = block.results[len(neutrals) :]
         axes = (0,) * len(rows) if axes is None else axes
         stacked = [(row.dtype, (*row.shape[:axis], size, *row.shape[axis:]), 1) for row, axis in zip(rows, axes)]
+        reduced = [(term.dtype, term.shape, 1) for term in block.results[: len(neutrals)]]
         if size == 0:
             return [*neutrals, *(self.blank(dtype, shape) for dtype, shape, _ in stacked)]
-        return self.emit(For(size, block, reductions, axes), [*map(type_of, neutrals), *stacked])
+        return self.emit(For(size, block, reductions, axes), [*reduced, *stacked])
 
     def fold(self, size: int, inits: Sequence[Atom], body: Body, reverse: bool = False) -> Sequence[Atom]:
         counter, carries = self.counter(size), [self.param(*type_of(init)) for init in inits]
@@ -283,4 +288,6 @@ def _repeated_row(loop: For, out: Atom) -> tuple[Atom, int] | None:
     if loop.body.stmts:
         return None
     position = loop.outs.index(out)
-    return loop.body.results[position], loop.axes[position - loop.num_reduced]
+    return (
+        (loop.body.results[position], loop.axes[position - loop.num_reduced]) if position >= loop.num_reduced else None
+    )

@@ -36,7 +36,17 @@ def _is(atom: Atom, value: float) -> bool:
 
 
 def _add(e: Emitter, dtype: DType, x: Atom, y: Atom) -> Atom | None:
-    return x if _is(y, -0.0) else None
+    if _is(y, -0.0):
+        return x
+    if dtype.is_float:
+        # Adding 0.0 only turns -0.0 into 0.0. It can be put off to the end of a sum, where once is enough.
+        for term, other in ((x, y), (y, x)):
+            if (inner := operands_of(term, "add")) and _is(inner[1], 0.0):
+                if _is(other, 0.0):
+                    return term
+                if not operands_of(inner[0], "mul"):  # a fused multiply-add takes the zero for nothing
+                    return e.prim("add", e.prim("add", inner[0], other), inner[1])
+    return None
 
 
 def _sub(e: Emitter, dtype: DType, x: Atom, y: Atom) -> Atom | None:

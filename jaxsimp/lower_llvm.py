@@ -29,6 +29,7 @@ from jaxsimp.imp.ir import (
     Shuffle,
     Snapshot,
     Write,
+    buffer_of,
 )
 from jaxsimp.imp.memory import ALIGNMENT
 from jaxsimp.imp.program import routine_program
@@ -36,7 +37,7 @@ from jaxsimp.llvm.access import write_read, write_write
 from jaxsimp.llvm.arithmetic import write_prim
 from jaxsimp.llvm.float_mode import flushing_mode, get_mode, set_mode
 from jaxsimp.llvm.writer import Writer, memory_type, padded, scalar_type, type_of, vector_of
-from jaxsimp.simp_ir import Apply, Atom, Block, Case, Function, Prim, Symbol, Table, Var, While
+from jaxsimp.simp_ir import Apply, Atom, Block, Case, Function, Prim, Stmt, Symbol, Table, Var, While
 from jaxsimp.target import Target
 
 PRINTED_TABLE_BYTES = 2048
@@ -70,13 +71,11 @@ class _ModuleWriter:
 
     def write_kernel(self, program: Program) -> None:
         """The mode is set in a function of its own, as LLVM would move arithmetic across the change."""
-        out, num_results = _FunctionWriter(self, program.memory), len(program.function.body.params) - program.num_args
-        pointers = [out.entry_of("%args", position) for position in range(program.num_args)]
-        pointers += [out.entry_of("%results", position) for position in range(num_results)]
+        out = _FunctionWriter(self, program.memory)
         out.prologue.append(f"  %workers = getelementptr i8, ptr %scratch, i64 {program.memory.shared_bytes}")
         mode = get_mode(out, self.target)
         set_mode(out, self.target, flushing_mode(self.target))
-        status = out.call_program(program, [*pointers, "%scratch"], mode)
+        status = out.call_program(program, "%args", "%results", "%scratch", mode)
         set_mode(out, self.target, mode)
         out.do(f"ret i32 {status}")
         self.definitions.append(out.text("i32 @kernel(ptr %args, ptr %results, ptr %scratch, ptr %env)"))
@@ -84,12 +83,10 @@ class _ModuleWriter:
     def program(self, program: Program) -> str:
         if program not in self.globals:
             self.globals[program] = name = f"@body{len(self.globals)}"
-            body, out = program.function.body, _FunctionWriter(self, program.memory)
-            out.names.update((param, out.fresh()) for param in body.params)
-            pointers = "".join(f"ptr {x}, " for x in (*out.names.values(), "%scratch", "%workers", "%env"))
-            out.statements(body)
-            out.do("ret i32 0")
-            self.definitions.append(out.text(f"internal i32 {name}({pointers}i64 %callers_mode) noinline"))
+            out = _FunctionWriter(self, program.memory)
+            out.write_program(program)
+            pointers = "ptr %args, ptr %results, ptr %scratch, ptr %workers, ptr %env"
+            self.definitions.append(out.text(f"internal i32 {name}({pointers}, i64 %callers_mode) noinline"))
         return self.globals[program]
 
     def table(self, table: Table) -> str:
@@ -109,7 +106,7 @@ class _ModuleWriter:
             body, out = program.function.body, _FunctionWriter(self, program.memory, has_env=False)
             out.prologue.append(f"  %scratch = alloca [{program.memory.shared_bytes} x i8], align 8")
             out.names.update((param, out.fresh()) for param in body.params)
-            out.statements(body)
+            out.statements(body.stmts)
             packed, type_ = "poison", _struct(body.results)
             for position, result in enumerate(body.results):
                 packed = out.let(f"insertvalue {type_} {packed}, {type_of(result)} {out.value(result)}, {position}")
@@ -127,10 +124,25 @@ class _FunctionWriter(Writer):
     def __init__(self, module: _ModuleWriter, memory: MemoryPlan, has_env: bool = True) -> None:
         super().__init__(module.declarations)
         self.module, self.memory, self.has_env = module, memory, has_env
+        self.most_pointers = 0  # in a call to another program
 
-    def statements(self, block: Block) -> None:
+    def write_program(self, program: Program) -> None:
+        """An array's address is fetched for each statement that needs it, so that few are live at once."""
+        params, count = program.function.body.params, program.num_args
+        homes: dict[Atom, str] = {
+            x: f"%args, i64 {k}" if k < count else f"%results, i64 {k - count}" for k, x in enumerate(params)
+        }
+        for stmt in program.function.body.stmts:
+            for var in stmt.reads:
+                if (buffer := buffer_of(var)) in homes:
+                    self.names[var] = self.let(f"load ptr, ptr {self.let(f'getelementptr ptr, ptr {homes[buffer]}')}")
+            self.statements([stmt])
+        self.do("ret i32 0")
+        self.prologue.append(f"  %pointers = alloca [{self.most_pointers} x ptr]")
+
+    def statements(self, stmts: Sequence[Stmt]) -> None:
         names = self.names
-        for stmt in block.stmts:
+        for stmt in stmts:
             names.update(zip(stmt.outs, getattr(self, stmt.visitor)(stmt)))
 
     def entry_of(self, pointers: str, position: int) -> str:
@@ -188,7 +200,7 @@ class _FunctionWriter(Writer):
         self.begin(head)
         phis_at = len(self.lines)
         self.names.update((carry, self.fresh()) for carry in carries)
-        self.statements(body)
+        self.statements(body.stmts)
         following = [
             self.value(x, carry.lanes) for x, carry in zip(body.results, carries[len(carries) - len(body.results) :])
         ]
@@ -239,7 +251,7 @@ class _FunctionWriter(Writer):
         arrivals = []
         for label, block in zip(labels, stmt.blocks):
             self.begin(label)
-            self.statements(block)
+            self.statements(block.stmts)
             values = [self.value(result, out.lanes) for result, out in zip(block.results, stmt.outs)]
             arrivals.append((self.label, values))
             self.do(f"br label %{done}")
@@ -281,8 +293,8 @@ class _FunctionWriter(Writer):
         packed = self.let(f"call {type_} {self.module.routine(stmt.function)}({', '.join(args)})")
         return [self.let(f"extractvalue {type_} {packed}, {position}") for position in range(len(stmt.outs))]
 
-    def call_program(self, program: Program, pointers: Sequence[str], mode: str) -> str:
-        listed = "".join(f"ptr {pointer}, " for pointer in (*pointers, "%workers", "%env"))
+    def call_program(self, program: Program, args: str, results: str, scratch: str, mode: str) -> str:
+        listed = "".join(f"ptr {pointer}, " for pointer in (args, results, scratch, "%workers", "%env"))
         return self.let(f"call i32 {self.module.program(program)}({listed}i64 {mode})")
 
     def visit_invoke(self, stmt: Invoke) -> Sequence[str]:
@@ -292,7 +304,11 @@ class _FunctionWriter(Writer):
             for buffer, offset in zip(stmt.args[::2], stmt.args[1::2])
         ]
         if isinstance(callee, Program):
-            self._return_unless_zero(self.call_program(callee, pointers, "%callers_mode"))
+            self.most_pointers = max(self.most_pointers, len(pointers))
+            slots = [self.let(f"getelementptr ptr, ptr %pointers, i64 {position}") for position in range(len(pointers))]
+            self.lines += [f"  store ptr {pointer}, ptr {slot}" for pointer, slot in zip(pointers, slots)]
+            status = self.call_program(callee, slots[0], slots[callee.num_args], pointers[-1], "%callers_mode")
+            self._return_unless_zero(status)
             return ()
         if callee.may_fail:
             set_mode(self, target, "%callers_mode")
@@ -328,7 +344,7 @@ class _FunctionWriter(Writer):
             f"  %scratch = getelementptr i8, ptr {loaded[1]}, i64 {own_part}",
         ]
         task.names.update(zip([*captured, *stmt.body.params], [*loaded[2:], "%begin", "%end"]))
-        task.statements(stmt.body)
+        task.statements(stmt.body.stmts)
         task.do("ret void")
         self.module.num_tasks += 1
         name = f"@task{self.module.num_tasks}"

@@ -259,7 +259,8 @@ class Reduction(NamedTuple):
 class For(Nested):
     """The body takes the index. Its first results go to the `reductions` in turn; the rest are stacked.
 
-    `axes` says, for each stacked result, at which of its axes the loop's index goes.
+    `axes` says, for each stacked result, at which of its axes the loop's index goes. Arrays are reduced element by
+    element.
     """
 
     __slots__ = ("axes", "reductions", "size")

@@ -9,10 +9,10 @@ operand that dies there. A large carry that is rebuilt from its old value altern
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 from jaxsimp.dtypes import I32, U8
@@ -34,6 +34,7 @@ from jaxsimp.simp_ir import (
     For,
     Function,
     Operand,
+    Reduction,
     Shape,
     Stack,
     Symbol,
@@ -45,6 +46,7 @@ from jaxsimp.simp_ir import (
 
 COPIED_CARRY_BYTES = 256  # up to here, copying a carry back is cheaper than alternating
 COPIED_LANE_CARRY_SIZE = 4096  # lanes that leave a `while` at different times could not agree on the half
+ROW_BLOCKS, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 16, 16, 128
 SCALAR_INLINING_BUDGET = 2000  # statements of maths functions copied into loops that cannot be vectorised
 
 
@@ -173,8 +175,10 @@ class _Bufferizer(Rewriter):
         return replace(view, contents=snapshot(self.emitter, view.buffer))
 
     def _copy(self, value: Any, place: View) -> None:
+        """A scalar fills the place."""
+
         def element(*i: Index) -> None:
-            store(self.emitter, place.buffer, place.at(i), self.load(value, i) if i else value)
+            store(self.emitter, place.buffer, place.at(i), self.load(value, i) if value.shape else value)
 
         for_each(self.emitter, place.shape, element)
 
@@ -230,14 +234,62 @@ class _Bufferizer(Rewriter):
     def visit_for(self, stmt: For) -> Sequence[Any]:
         places = [self._fresh(out) for out in stmt.outs[stmt.num_reduced :]]
 
-        def body(index: Index) -> Sequence[Atom]:
+        def body(index: Index) -> Sequence[Any]:
             rows = [place.row(index, axis) for place, axis in zip(places, stmt.axes)]
             return self.place(stmt.body, [index], [*[None] * stmt.num_reduced, *rows])
 
         self.enclosing_fors += 1
-        reduced = self.emitter.for_(stmt.size, body, stmt.reductions)
+        if any(out.shape for out in stmt.outs[: stmt.num_reduced]):
+            reduced = self._reduce_arrays(stmt, body)
+        else:
+            reduced = self.emitter.for_(stmt.size, body, stmt.reductions)
         self.enclosing_fors -= 1
         return [*reduced, *map(self._written, places)]
+
+    def _reduce_arrays(self, loop: For, terms: Callable[[Index], Sequence[Any]]) -> Sequence[Any]:
+        """Each block of iterations has totals of its own, for the sake of threads and of accuracy."""
+        emitter, outs = self.emitter, loop.outs[: loop.num_reduced]
+        share = min(max(ceil(loop.size / ROW_BLOCKS), MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
+        blocks = ceil(loop.size / share)
+        partials = [self._allocate(out, (blocks, *out.shape)) for out in outs]
+        groups = list(loop.reduction_slices())
+
+        def accumulate(block: Index, index: Index) -> Sequence[Atom]:
+            values = terms(index)
+            for reduction, place in groups:
+                self._combine_into([x.row(block) for x in partials[place]], reduction.combiner, values[place])
+            return ()
+
+        def run_block(block: Index) -> None:
+            def step(position: Index) -> Sequence[Atom]:
+                index = block * share + position
+                run = partial(accumulate, block, index.clamp(0, loop.size - 1))
+                return emitter.case(emitter.in_range(index, 0, loop.size - 1), [tuple, run])
+
+            for view, neutral in zip(partials, (x for reduction in loop.reductions for x in reduction.neutral)):
+                self._copy(neutral, view.row(block))
+            emitter.fold(share, (), step)
+
+        for_each(emitter, [blocks], run_block)
+        written, totals = list(map(self._written, partials)), [self._allocate(out, out.shape) for out in outs]
+
+        def finish(reduction: Reduction, place: slice, *i: Index) -> None:
+            sums = emitter.for_(blocks, lambda block: [self.load(x, [block, *i]) for x in written[place]], [reduction])
+            for view, value in zip(totals[place], sums):
+                store(emitter, view.buffer, view.at(i), value)
+
+        for reduction, place in groups:
+            for_each(emitter, outs[place.start].shape, partial(finish, reduction, place))
+        return [view if view.shape else self.load(view, ()) for view in map(self._written, totals)]
+
+    def _combine_into(self, places: Sequence[View], combiner: Function, values: Sequence[Any]) -> None:
+        def element(*i: Index) -> None:
+            old = [self.load(self._written(place), i) for place in places]
+            new = [self.load(value, i) if i else value for value in values]
+            for place, result in zip(places, self.inline(combiner.body, *old, *new)):
+                store(self.emitter, place.buffer, place.at(i), result)
+
+        for_each(self.emitter, places[0].shape, element)
 
     def visit_update(self, stmt: Update) -> Sequence[Any]:
         place, emitter = self._initialised(stmt.outs[0], stmt.args[0]), self.emitter

@@ -13,8 +13,8 @@ from math import ceil, log2
 from jaxsimp.cost import code_size
 from jaxsimp.dtypes import I64
 from jaxsimp.folding import operands_of
-from jaxsimp.imp.ir import Alloc, Parallel, Snapshot, Write, alloc, snapshot
 from jaxsimp.imp.addressing import number
+from jaxsimp.imp.ir import Alloc, Parallel, Snapshot, Write, alloc, snapshot
 from jaxsimp.imp.lanes import LaneRewriter
 from jaxsimp.imp.schedule import Plan, schedule
 from jaxsimp.index import Index

@@ -62,6 +62,8 @@ class CarryRewriter(Rewriter):
         }
         changing = [position for position in range(len(inits)) if position not in known]
 
+        rows: list[Atom] = []
+
         def carries_after(steps: Index, flat: Iterator[Atom]) -> list[Atom]:
             values = dict(zip(changing, self._grouped([inits[position] for position in changing], flat)))
             return [known[k](steps) if k in known else values[k] for k in range(len(inits))]
@@ -69,10 +71,18 @@ class CarryRewriter(Rewriter):
         def body(index: Index, *flat: Atom) -> Sequence[Atom]:
             steps = stmt.size - 1 - index if stmt.reverse else index
             results = self.inline(stmt.body, index, *carries_after(steps, iter(flat)))
-            return [*self._flat([results[position] for position in changing]), *results[len(inits) :]]
+            rows[:] = results[len(inits) :]
+            return [*self._flat([results[position] for position in changing]), *rows]
 
         outs = iter(self.emitter.fold(stmt.size, self._flat([inits[k] for k in changing]), body, stmt.reverse))
-        return [*carries_after(Index(stmt.size), outs), *outs]
+        return [
+            *carries_after(Index(stmt.size), outs),
+            *map(partial(self._repeated_if_invariant, stmt.size), rows, outs),
+        ]
+
+    def _repeated_if_invariant(self, size: int, row: Atom, stacked: Atom) -> Atom:
+        is_invariant = self.emitter.is_in_scope(row)
+        return self.emitter.for_(size, lambda _: [row])[0] if is_invariant else stacked
 
     def _closed_form(self, size: int, carry: Var, init: Atom, result: Atom) -> Callable[[Index], Atom] | None:
         """The carry's value after a number of steps, if it never changes or only counts."""

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from jaxsimp.cost import code_size, trip_count, work
-from jaxsimp.index import Index
+from jaxsimp.index import Div, Index, Mod
 from jaxsimp.nests import as_contraction
 from jaxsimp.rewriter import Rewriter
 from jaxsimp.simp_ir import (
@@ -37,6 +37,7 @@ from jaxsimp.simp_ir import (
 )
 
 MAX_CHAIN = 24  # producers inside one another; merging loops joins up the rest
+MAX_RESHAPES = 2  # inside one another; each may double the size of an index
 SLACK = 1.3  # a padded array is read a little more often than it has elements
 MAX_COPIED_STATEMENTS = 400
 CHEAP = 3
@@ -84,6 +85,7 @@ class _Producer:
     repeats: float = 1
     copies: int = 1
     chain: int = 0
+    reshapes: int = 0
     last_position: int = 0
     runs_scalar: bool = False
 
@@ -95,11 +97,13 @@ class _Producer:
         chain = 1 + max((host.chain for host in hosts if host), default=0)
         last = max((host.last_position if host else site.position for site, host in zip(self.sites, hosts)), default=0)
         runs_scalar = any(host.runs_scalar if host else site.is_scalar for site, host in zip(self.sites, hosts))
-        if not self.sites or chain > MAX_CHAIN or uses.is_overwritten_between(self, last):
+        reshapes = max((_divides(s.load) + (h.reshapes if h else 0) for s, h in zip(self.sites, hosts)), default=0)
+        if not self.sites or chain > MAX_CHAIN or reshapes > MAX_RESHAPES or uses.is_overwritten_between(self, last):
             return
         if not (self.is_view or (not self.escapes and self._pays(loads, copies, runs_scalar, may_repeat))):
             return
         self.is_inlined, self.chain, self.last_position, self.runs_scalar = True, chain, last, runs_scalar
+        self.reshapes = reshapes
         self.repeats, self.copies = loads / max(out.size, 1) + self.escapes, copies + self.escapes
 
     def _pays(self, loads: float, copies: int, runs_scalar: bool, may_repeat: bool) -> bool:
@@ -115,6 +119,10 @@ class _Producer:
             return inlined <= stored * SLACK and loads <= out.size * SLACK
         traffic = 2 if out.size * out.dtype.bytes <= CACHED_BYTES else 8
         return inlined <= stored + traffic * out.size + loads
+
+
+def _divides(load: Load) -> bool:
+    return any(isinstance(term, Div | Mod) for index in load.args[1:] for term in index.compounds())
 
 
 def _is_row_major(load: Load) -> bool:

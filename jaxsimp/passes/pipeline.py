@@ -3,10 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from jaxsimp.passes.contract import contract
+from jaxsimp.passes.distribute import distribute_folds, distribute_rows
 from jaxsimp.passes.inline import inline_cheap, inline_once
+from jaxsimp.passes.layout import lay_out_invariants
 from jaxsimp.passes.merge import merge_loops
+from jaxsimp.passes.privatize import privatize
 from jaxsimp.passes.prune import prune
 from jaxsimp.passes.reorder import read_before_overwriting, sink_into_branches
+from jaxsimp.passes.stream import stream_columns
 from jaxsimp.passes.unbatch import unbatch
 from jaxsimp.passes.unroll import unroll_inner, unroll_tiny
 from jaxsimp.simp_ir import Call, Function, call_graph
@@ -21,11 +25,16 @@ PIPELINE: list[Pass] = [
     merge_loops,
     unbatch,
     unroll_inner,
+    distribute_folds,
     merge_loops,
     inline_once,
     contract,
     inline_cheap,
+    stream_columns,
     merge_loops,
+    distribute_rows,
+    lay_out_invariants,
+    privatize,
     read_before_overwriting,
 ]
 

@@ -64,16 +64,24 @@ class _Unroller(CarryRewriter):
             return False
         if isinstance(stmt, For) and any(out.size > TINY_SIZE for out in stmt.outs):
             return False
-        return longest <= SHORT or (not isinstance(stmt, Fold) and self._prefers_scalars(stmt))
+        if longest <= SHORT or (not isinstance(stmt, Fold) and self._prefers_scalars(stmt)):
+            return True
+        if not (isinstance(stmt, For) and stmt.size <= SHORT):
+            return False
+        self.enclosing.append(stmt)
+        is_small = all(self._is_small(x) for x in stmt.body.stmts if isinstance(x, For | Fold | Update))
+        self.enclosing.pop()
+        return is_small
 
     def _prefers_scalars(self, stmt: For | Update) -> bool:
         if any(type(self.env.get(var, var).stmt) is Stack for var in stmt.reads if var.shape):
             return True
         body = list(stmt.body.walk())
         loads = [inner for inner in body if type(inner) is Load]
+        if sum(type(inner) is InRange for inner in body) > bool(self.enclosing):
+            return True
         if not self.enclosing:
-            is_irregular = any(type(inner) is InRange for inner in body)
-            return is_irregular or any(any(index.compounds()) for load in loads for index in load.args[1:])
+            return any(any(index.compounds()) for load in loads for index in load.args[1:])
         # Unrolled, such a load leaves the loop that is round this one.
         outer = self.enclosing[-1].index
         is_reduction = isinstance(stmt, For) and not stmt.axes and len(self.enclosing) > 1

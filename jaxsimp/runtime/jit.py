@@ -1,7 +1,8 @@
 """From LLVM IR to machine code in this process."""
 
 import itertools
-from functools import cache
+import os
+from functools import cache, partial
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -10,6 +11,10 @@ from jaxsimp.errors import UnsupportedError
 from jaxsimp.target import Target
 
 _library_numbers = itertools.count()
+
+# A child must not inherit llvmlite's lock from a thread that it lacks.
+_release = partial(llvm.ffi.lib._lock.__exit__, None, None, None)
+os.register_at_fork(before=llvm.ffi.lib._lock.__enter__, after_in_parent=_release, after_in_child=_release)
 
 
 @cache

@@ -1,0 +1,184 @@
+"""Takes costly scalar work out of loops where it would run one element at a time, into a `for` of its own.
+
+    fold t v=v0. (f v x.t, log v)      becomes      vs = fold t v=v0. (f v x.t, v)
+                                                    for t. log vs.t
+
+A loop becomes up to three: one for some of its carries, the `for`, and one for the other carries. So a chain of random
+keys runs first, the draws from them run in vectors, and the sampler that uses the draws runs last. A `for` over rows
+likewise hands on what follows its inner loops.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from jaxsimp.cost import work
+from jaxsimp.emitter import Emitter
+from jaxsimp.index import Index
+from jaxsimp.nests import as_contraction
+from jaxsimp.rewriter import Rewriter
+from jaxsimp.simp_ir import SCALAR_STATEMENTS, Atom, Case, Fold, For, Function, InRange, Load, Ordinal, Stmt, Var
+
+MIN_SIZE = 16
+MIN_WORK, WORK_PER_VALUE = 20, 4  # what must move for the sake of it, and for each value that is then stored
+MAX_STORED_BYTES = 8 << 20
+MAX_ROW_WORK = 40  # times the work that moves; with longer rows it hardly matters
+
+FIRST, MIDDLE, LAST = range(3)
+EVERYWHERE = -1  # for what is cheaper to do again than to store
+
+
+def distribute_folds(function: Function) -> Function:
+    for _ in range(2):  # once for what precedes the carries and once for what follows them
+        function = _distribute(function, Fold)
+    return function
+
+
+def distribute_rows(function: Function) -> Function:
+    return _distribute(function, For)
+
+
+def _distribute(function: Function, kind: type[Fold | For]) -> Function:
+    splits = {}
+    pending = list(function.body.stmts)
+    while pending:
+        stmt = pending.pop()
+        if isinstance(stmt, kind) and stmt.size >= MIN_SIZE:
+            best = max(_splits(stmt), key=lambda split: split.gain, default=None)
+            if best and best.gain > 0:
+                splits[stmt] = best
+        if not isinstance(stmt, For):  # inside one, the work is in vectors already
+            pending += [inner for block in stmt.blocks for inner in block.stmts]
+    return _Distributor(splits).run(function) if splits else function
+
+
+def _splits(loop: Fold | For) -> Iterator["_Split"]:
+    if isinstance(loop, For):
+        inner = [stmt for stmt in loop.body.stmts if not _is_scalar(stmt)]
+        if inner and not as_contraction(loop) and not any(out.shape for out in loop.outs[: loop.num_reduced]):
+            split = _Split(loop, set(), [out for stmt in inner for out in stmt.outs])
+            if work(inner) < MAX_ROW_WORK * split.gain:
+                yield split
+        return
+    needs = _carry_dependence(loop)
+    carries = set(loop.carries)
+    keys = {carry for carry in carries if not any(other.dtype.is_float or other.shape for other in needs[carry])}
+    totals = {carry for carry in carries if not any(carry in needs[other] for other in carries - {carry})}
+    drivers = {carry for carry in carries if len(needs[carry]) == 1}
+    for first in dict.fromkeys(map(frozenset, (set(), keys, carries - totals, (carries - totals) | drivers, carries))):
+        yield _Split(loop, first, [result for carry, result in zip(loop.carries, loop.body.results) if carry in first])
+
+
+def _carry_dependence(loop: Fold) -> dict[Var, set[Var]]:
+    """The carries that each carry depends on over any number of steps, itself included."""
+    bits = {carry: 1 << position for position, carry in enumerate(loop.carries)}
+    for stmt in loop.body.stmts:
+        mask = 0
+        for var in stmt.reads:
+            mask |= bits.get(var, 0)
+        bits.update(dict.fromkeys(stmt.outs, mask))
+    masks = [bits[carry] | bits.get(result, 0) for carry, result in zip(loop.carries, loop.body.results)]
+    for via in range(len(masks)):
+        masks = [mask | masks[via] if mask >> via & 1 else mask for mask in masks]
+    return {carry: {x for x in loop.carries if mask & bits[x]} for carry, mask in zip(loop.carries, masks)}
+
+
+def _is_scalar(stmt: Stmt) -> bool:
+    if type(stmt) is Case:
+        return all(_is_scalar(inner) for block in stmt.blocks for inner in block.stmts) and not any(
+            out.shape for out in stmt.outs
+        )
+    return type(stmt) in SCALAR_STATEMENTS or type(stmt) is Load
+
+
+class _Split:
+    """Gives each statement a stage. The first stage has the carries `first` and whatever `roots` need."""
+
+    def __init__(self, loop: Fold | For, first: set[Var] | frozenset[Var], roots: Sequence[Atom]) -> None:
+        self.loop, body = loop, loop.body
+        self.carries = loop.carries if isinstance(loop, Fold) else ()
+        self.stage: dict[object, int] = {carry: FIRST if carry in first else LAST for carry in self.carries}
+        needed = set(roots)
+        for stmt in reversed(body.stmts):
+            if not needed.isdisjoint(stmt.outs):
+                needed.update(stmt.reads)
+                self.stage[stmt] = FIRST
+        self.exports: list[dict[Atom, None]] = [{}, {}, {}]
+        for stmt in body.stmts:
+            self.stage.update(dict.fromkeys((stmt, *stmt.outs), stage := self._stage_of(stmt)))
+            self._use(stmt.reads, stage)
+        self.result_stages = [self.stage[carry] for carry in self.carries]
+        self.result_stages += [MIDDLE] * (loop.num_reduced if isinstance(loop, For) else 0)
+        self.result_stages += [
+            max(self.stage.get(row, FIRST), FIRST) for row in body.results[len(self.result_stages) :]
+        ]
+        for result, stage in zip(body.results, self.result_stages):
+            self._use([result], stage)
+
+        stored = [value for exports in self.exports for value in exports]
+        moved = work(stmt for stmt in body.stmts if self.stage[stmt] == MIDDLE)
+        self.gain = moved - MIN_WORK - WORK_PER_VALUE * len(stored)
+        if any(value.shape for value in stored) or loop.size * sum(x.dtype.bytes for x in stored) > MAX_STORED_BYTES:
+            self.gain = 0
+
+    def _stage_of(self, stmt: Stmt) -> int:
+        inputs = [(var, self.stage[var]) for var in stmt.reads if var in self.stage]
+        latest = max((stage for _, stage in inputs), default=EVERYWHERE)
+        if latest == EVERYWHERE and type(stmt) in (Load, Ordinal, InRange):
+            return EVERYWHERE
+        if stmt in self.stage or latest == LAST:
+            return self.stage.get(stmt, LAST)
+        if _is_scalar(stmt) and not any(var.shape for var, _ in inputs):
+            return MIDDLE
+        return FIRST if latest == FIRST else LAST
+
+    def _use(self, values: Sequence[Atom], stage: int) -> None:
+        for value in values:
+            if FIRST <= self.stage.get(value, EVERYWHERE) < stage:
+                self.exports[self.stage[value]][value] = None
+
+
+class _Distributor(Rewriter):
+    def __init__(self, splits: dict[Fold | For, _Split]) -> None:
+        super().__init__()
+        self.splits = splits
+
+    def visit_fold(self, stmt: Fold) -> Sequence[Atom]:
+        return self._distributed(self.splits[stmt]) if stmt in self.splits else super().visit_fold(stmt)
+
+    def visit_for(self, stmt: For) -> Sequence[Atom]:
+        return self._distributed(self.splits[stmt]) if stmt in self.splits else super().visit_for(stmt)
+
+    def _distributed(self, split: _Split) -> Sequence[Atom]:
+        stored: dict[Atom, Atom] = {}
+        outs: dict[int, Atom] = {}
+        for stage in (FIRST, MIDDLE, LAST):
+            positions = [position for position, each in enumerate(split.result_stages) if each == stage]
+            if positions or split.exports[stage]:
+                body = partial(self._stage_body, split, stage, positions, dict(stored))
+                results = self._loop(self.emitter, split, stage, positions, body)
+                outs.update(zip(positions, results))
+                stored.update(zip(split.exports[stage], results[len(positions) :]))
+        return [outs[position] for position in range(len(outs))]
+
+    def _loop(
+        self, emitter: Emitter, split: _Split, stage: int, positions: list[int], body: Callable[..., Sequence[Atom]]
+    ) -> Sequence[Atom]:
+        loop = split.loop
+        if isinstance(loop, Fold):
+            inits = self.operands([loop.args[position] for position in positions if position < len(loop.args)])
+            if inits or (stage != MIDDLE and loop.may_not_return):
+                return emitter.fold(loop.size, inits, body, loop.reverse)
+            return emitter.for_(loop.size, body)
+        axes = [loop.axes[position - loop.num_reduced] for position in positions if position >= loop.num_reduced]
+        reductions = loop.reductions if stage == MIDDLE else ()
+        return emitter.for_(loop.size, body, reductions, axes + [0] * len(split.exports[stage]))
+
+    def _stage_body(
+        self, split: _Split, stage: int, positions: list[int], stored: dict[Atom, Atom], index: Index, *carries: Atom
+    ) -> Sequence[Atom]:
+        body = split.loop.body
+        self.env[split.loop.index] = index
+        self.env.update(zip([carry for carry in split.carries if split.stage[carry] == stage], carries))
+        self.env.update((value, self.emitter.load(array, [index])) for value, array in stored.items())
+        self.statements([stmt for stmt in body.stmts if split.stage[stmt] in (stage, EVERYWHERE)])
+        return self.operands([*(body.results[position] for position in positions), *split.exports[stage]])
