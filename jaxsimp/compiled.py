@@ -1,6 +1,8 @@
 """A compiled program: the callable, with each stage that led to it."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from jaxsimp.concrete import Jaxpr
@@ -14,6 +16,18 @@ from jaxsimp.target import Target
 from jaxsimp.to_simp import to_simp
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes very many objects that stay alive, and searching them for garbage would take a third of it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Compiled:
     """Takes the jaxpr's flat inputs. Returns one NumPy array, or a tuple where there are none or several."""
 
@@ -25,6 +39,7 @@ class Compiled:
     imp: Function
     llvm_ir: str
 
+    @_collector_paused()
     def __init__(self, jaxpr: Jaxpr, target: Target | None = None) -> None:
         self._target = target = target or jit.host()
         self.simp_ir = optimize(to_simp(jaxpr, link_callback), target)

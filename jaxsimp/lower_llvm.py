@@ -12,7 +12,9 @@ of the size that the memory plan gives. The code holds no address: `env[0]` is t
 and the later entries are the large tables and the symbols listed in `Module.environment`.
 """
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from jaxsimp.dtypes import BOOL
@@ -26,6 +28,7 @@ from jaxsimp.imp.ir import (
     Program,
     Range,
     Read,
+    Segment,
     Shuffle,
     Snapshot,
     Write,
@@ -36,11 +39,12 @@ from jaxsimp.imp.program import routine_program
 from jaxsimp.llvm.access import write_read, write_write
 from jaxsimp.llvm.arithmetic import write_prim
 from jaxsimp.llvm.float_mode import flushing_mode, get_mode, set_mode
-from jaxsimp.llvm.writer import Writer, memory_type, padded, scalar_type, type_of, vector_of
+from jaxsimp.llvm.writer import Writer, bytes_of, memory_type, padded, scalar_type, type_of, vector_of
 from jaxsimp.simp_ir import Apply, Atom, Block, Case, Function, Prim, Stmt, Symbol, Table, Var, While
 from jaxsimp.target import Target
 
 PRINTED_TABLE_BYTES = 2048
+_COMMON_PARAMETERS = "ptr %scratch, ptr %workers, ptr %env, i64 %callers_mode"
 
 
 @dataclass(frozen=True)
@@ -66,27 +70,32 @@ class _ModuleWriter:
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.environment: dict[Table | Symbol, int] = {}
-        self.globals: dict[Table | Function | Program, str] = {}
-        self.num_tasks = 0
+        self.globals: dict[Table | Function | Program | str, str] = {}
+
+    def define(self, out: _FunctionWriter, result: str, label: str, parameters: str) -> str:
+        """Returns the name of an internal function with that body, which is a new one only if it has to be."""
+        text = out.text(f"internal {result} @@({parameters}) noinline")
+        if text not in self.globals:
+            self.globals[text] = name = f"@{label}{len(self.globals)}"
+            self.definitions.append(text.replace("@@", name, 1))
+        return self.globals[text]
 
     def write_kernel(self, program: Program) -> None:
         """The mode is set in a function of its own, as LLVM would move arithmetic across the change."""
         out = _FunctionWriter(self, program.memory)
-        out.prologue.append(f"  %workers = getelementptr i8, ptr %scratch, i64 {program.memory.shared_bytes}")
-        mode = get_mode(out, self.target)
+        out.workers = out.let(f"getelementptr i8, ptr %scratch, i64 {program.memory.shared_bytes}")
+        out.mode, out.may_fail = get_mode(out, self.target), False
         set_mode(out, self.target, flushing_mode(self.target))
-        status = out.call_program(program, "%args", "%results", "%scratch", mode)
-        set_mode(out, self.target, mode)
+        status = out.call_ours(self.program(program), "%scratch", "ptr %args, ptr %results")
+        set_mode(out, self.target, out.mode)
         out.do(f"ret i32 {status}")
         self.definitions.append(out.text("i32 @kernel(ptr %args, ptr %results, ptr %scratch, ptr %env)"))
 
     def program(self, program: Program) -> str:
         if program not in self.globals:
-            self.globals[program] = name = f"@body{len(self.globals)}"
             out = _FunctionWriter(self, program.memory)
             out.write_program(program)
-            pointers = "ptr %args, ptr %results, ptr %scratch, ptr %workers, ptr %env"
-            self.definitions.append(out.text(f"internal i32 {name}({pointers}, i64 %callers_mode) noinline"))
+            self.globals[program] = self.define(out, "i32", "body", f"{_COMMON_PARAMETERS}, ptr %args, ptr %results")
         return self.globals[program]
 
     def table(self, table: Table) -> str:
@@ -124,7 +133,7 @@ class _FunctionWriter(Writer):
     def __init__(self, module: _ModuleWriter, memory: MemoryPlan, has_env: bool = True) -> None:
         super().__init__(module.declarations)
         self.module, self.memory, self.has_env = module, memory, has_env
-        self.most_pointers = 0  # in a call to another program
+        self.workers, self.mode, self.may_fail = "%workers", "%callers_mode", True
 
     def write_program(self, program: Program) -> None:
         """An array's address is fetched for each statement that needs it, so that few are live at once."""
@@ -138,7 +147,6 @@ class _FunctionWriter(Writer):
                     self.names[var] = self.let(f"load ptr, ptr {self.let(f'getelementptr ptr, ptr {homes[buffer]}')}")
             self.statements([stmt])
         self.do("ret i32 0")
-        self.prologue.append(f"  %pointers = alloca [{self.most_pointers} x ptr]")
 
     def statements(self, stmts: Sequence[Stmt]) -> None:
         names = self.names
@@ -293,9 +301,12 @@ class _FunctionWriter(Writer):
         packed = self.let(f"call {type_} {self.module.routine(stmt.function)}({', '.join(args)})")
         return [self.let(f"extractvalue {type_} {packed}, {position}") for position in range(len(stmt.outs))]
 
-    def call_program(self, program: Program, args: str, results: str, scratch: str, mode: str) -> str:
-        listed = "".join(f"ptr {pointer}, " for pointer in (args, results, scratch, "%workers", "%env"))
-        return self.let(f"call i32 {self.module.program(program)}({listed}i64 {mode})")
+    def call_ours(self, name: str, scratch: str, args: str) -> str:
+        """Returns the status, after passing it on if it is a failure and this function can."""
+        status = self.let(f"call i32 {name}(ptr {scratch}, ptr {self.workers}, ptr %env, i64 {self.mode}, {args})")
+        if self.may_fail:
+            self._return_unless_zero(status)
+        return status
 
     def visit_invoke(self, stmt: Invoke) -> Sequence[str]:
         callee, target = stmt.callee, self.module.target
@@ -304,14 +315,13 @@ class _FunctionWriter(Writer):
             for buffer, offset in zip(stmt.args[::2], stmt.args[1::2])
         ]
         if isinstance(callee, Program):
-            self.most_pointers = max(self.most_pointers, len(pointers))
-            slots = [self.let(f"getelementptr ptr, ptr %pointers, i64 {position}") for position in range(len(pointers))]
-            self.lines += [f"  store ptr {pointer}, ptr {slot}" for pointer, slot in zip(pointers, slots)]
-            status = self.call_program(callee, slots[0], slots[callee.num_args], pointers[-1], "%callers_mode")
-            self._return_unless_zero(status)
+            *arrays, scratch = pointers
+            self._store_all(["ptr"] * len(arrays), arrays, self.exchange(["ptr"] * len(arrays)))
+            results = self.let(f"getelementptr ptr, ptr %exchange, i64 {callee.num_args}")
+            self.call_ours(self.module.program(callee), scratch, f"ptr %exchange, ptr {results}")
             return ()
         if callee.may_fail:
-            set_mode(self, target, "%callers_mode")
+            set_mode(self, target, self.mode)
         self.do(f"call void {self.from_env(callee)}({', '.join(f'ptr {pointer}' for pointer in pointers)})")
         if callee.may_fail:
             set_mode(self, target, flushing_mode(target))
@@ -325,31 +335,56 @@ class _FunctionWriter(Writer):
         self.do(f"ret i32 {status}")
         self.begin(passed)
 
+    def _captured(self, stmt: Stmt, inner: Writer) -> list[Var]:
+        """What a function made from the statement must be given. Constants it can simply repeat."""
+        inner.names.update((var, self.names[var]) for var in stmt.reads if type(var.stmt) is Iota)
+        return [var for var in stmt.reads if type(var.stmt) is not Iota]
+
+    def _fields(self, types: Sequence[str], structure: str) -> Iterator[str]:
+        """The address of each field of a packed structure."""
+        offset = 0
+        for type_ in types:
+            yield self.let(f"getelementptr i8, ptr {structure}, i64 {offset}")
+            offset += bytes_of(type_)
+
+    def _store_all(self, types: Sequence[str], values: Sequence[str], structure: str) -> None:
+        for type_, value, field in zip(types, values, self._fields(types, structure)):
+            self.do(f"store {type_} {value}, ptr {field}, align 1")
+
+    def _load_all(self, types: Sequence[str], structure: str) -> list[str]:
+        return [self.let(f"load {t}, ptr {field}, align 1") for t, field in zip(types, self._fields(types, structure))]
+
     def visit_parallel(self, stmt: Parallel) -> Sequence[str]:
-        """The body becomes a function, which finds what it needs from here in a structure on the stack."""
         task = _FunctionWriter(self.module, self.memory)
-        fields = [("ptr", "%env"), ("ptr", "%workers")]
-        captured = [var for var in stmt.reads if type(var.stmt) is not Iota]
-        task.names.update((var, self.names[var]) for var in stmt.reads if type(var.stmt) is Iota)
-        fields += [(type_of(var), self.names[var]) for var in captured]
-        structure = f"<{{{', '.join(type_ for type_, _ in fields)}}}>"
-        context, loaded = self.let_first(f"alloca {structure}, align 8"), []
-        for position, (type_, value) in enumerate(fields):
-            field = f"getelementptr {structure}, ptr %s, i32 0, i32 {position}"
-            self.do(f"store {type_} {value}, ptr {self.let(field % context)}, align 1")
-            loaded.append(task.let_first(f"load {type_}, ptr {task.let_first(field % '%context')}, align 1"))
-        own_part = task.let_first(f"mul i64 %worker, {self.memory.worker_bytes}")
+        captured = self._captured(stmt, task)
+        types = ["ptr", "ptr", *map(type_of, captured)]
+        self._store_all(types, ["%env", self.workers, *map(self.names.__getitem__, captured)], self.exchange(types))
+        env, workers = (
+            task.let_first(f"load ptr, ptr {task.let_first(f'getelementptr ptr, ptr %context, i64 {k}')}")
+            for k in (0, 1)
+        )
         task.prologue += [
-            f"  %env = getelementptr i8, ptr {loaded[0]}, i64 0",
-            f"  %scratch = getelementptr i8, ptr {loaded[1]}, i64 {own_part}",
+            f"  %env = getelementptr i8, ptr {env}, i64 0",
+            f"  %scratch = getelementptr [{self.memory.worker_bytes} x i8], ptr {workers}, i64 %worker",
         ]
-        task.names.update(zip([*captured, *stmt.body.params], [*loaded[2:], "%begin", "%end"]))
+        task.names.update(
+            zip([*stmt.body.params, *captured], ["%begin", "%end", *task._load_all(types, "%context")[2:]])
+        )
+        task.workers, task.mode, task.may_fail = "null", "0", False
         task.statements(stmt.body.stmts)
         task.do("ret void")
-        self.module.num_tasks += 1
-        name = f"@task{self.module.num_tasks}"
-        self.module.definitions.append(
-            task.text(f"internal void {name}(ptr %context, i64 %begin, i64 %end, i64 %worker)")
-        )
-        self.do(f"call void {self.entry_of('%env', 0)}(ptr {name}, ptr {context}, i64 {self.value(stmt.args[0])})")
+        name = self.module.define(task, "void", "task", "ptr %context, i64 %begin, i64 %end, i64 %worker")
+        self.do(f"call void {self.entry_of('%env', 0)}(ptr {name}, ptr %exchange, i64 {self.value(stmt.args[0])})")
         return ()
+
+    def visit_segment(self, stmt: Segment) -> Sequence[str]:
+        inner, types = _FunctionWriter(self.module, self.memory), [type_of(out) for out in stmt.outs]
+        captured = self._captured(stmt, inner)
+        inner.names.update((var, inner.fresh()) for var in captured)
+        parameters, args = ("".join(f", {type_of(x)} {each.names[x]}" for x in captured) for each in (inner, self))
+        inner.statements(stmt.body.stmts)
+        inner._store_all(types, [inner.names[out] for out in stmt.outs], "%outs")
+        inner.do("ret i32 0")
+        name = self.module.define(inner, "i32", "segment", f"{_COMMON_PARAMETERS}, ptr %outs{parameters}")
+        self.call_ours(name, "%scratch", f"ptr {self.exchange(types)}{args}")
+        return self._load_all(types, "%exchange")

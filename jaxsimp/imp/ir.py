@@ -10,6 +10,7 @@ or index at all, gives scalars lanes, and adds:
 
     stmt ::= outs = Range start stop init* block       a loop of at least one iteration
            | Parallel count block                      the block takes parts `[begin, end)` of `[0, count)`
+           | outs = Segment block                      a part that is compiled as a function of its own
            | outs = Read array offset
            | Write buffer offset value mask?
            | outs = Iota | Shuffle vector* | AnyLane mask
@@ -90,6 +91,12 @@ class Range(Nested):
 
 
 class Parallel(Nested):
+    __slots__ = ()
+
+
+class Segment(Nested):
+    """Its results are the very variables that its block binds."""
+
     __slots__ = ()
 
 

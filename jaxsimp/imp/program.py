@@ -7,6 +7,7 @@ from jaxsimp.imp.bufferize import bufferize, bufferize_routine
 from jaxsimp.imp.interleave import interleave_writes
 from jaxsimp.imp.ir import Program
 from jaxsimp.imp.memory import plan_memory
+from jaxsimp.imp.outline import outline
 from jaxsimp.imp.restructure import restructure
 from jaxsimp.imp.vectorize import vectorize
 from jaxsimp.passes.prune import prune
@@ -22,7 +23,8 @@ def to_program(function: Function, target: Target, threads: bool = True) -> Prog
         loops = restructure(prune(bufferize(each, programs)), target)
         lowered = interleave_writes(prune(vectorize(loops, target, threads)))
         is_brief = not each.body.may_not_return and work(each.body.stmts) < BRIEF_WORK
-        programs[each] = Program(lowered, plan_memory(lowered.body), len(each.body.params), is_brief)
+        memory = plan_memory(lowered.body)
+        programs[each] = Program(outline(lowered), memory, len(each.body.params), is_brief)
     return programs[function]
 
 

@@ -28,6 +28,11 @@ def type_of(atom: Atom) -> str:
     return "ptr" if atom.shape else vector_of(scalar_type(atom.dtype), atom.lanes)
 
 
+def bytes_of(type_: str) -> int:
+    """Enough memory for a value of the type."""
+    return 8 * int(type_[1:].partition(" ")[0]) if type_[0] == "<" else 8
+
+
 def mangled(element: str, lanes: int) -> str:
     """A type as the names of intrinsics spell it."""
     name = {"float": "f32", "double": "f64"}.get(element, element)
@@ -47,7 +52,7 @@ class Writer:
         self.lines: list[str] = []
         self.names: dict[Atom, str] = {}
         self.label = "start"
-        self._count = 0
+        self._count = self._exchange_bytes = 0
 
     def fresh(self, prefix: str = "%v") -> str:
         self._count += 1
@@ -65,6 +70,11 @@ class Writer:
         name = self.fresh()
         self.prologue.append(f"  {name} = {instruction}")
         return name
+
+    def exchange(self, types: Sequence[str]) -> str:
+        """Stack memory for passing values to and from a call. All the calls of a function share it."""
+        self._exchange_bytes = max(self._exchange_bytes, 8 + sum(map(bytes_of, types)))
+        return "%exchange"
 
     def begin(self, label: str) -> None:
         self.label = label
@@ -103,4 +113,7 @@ class Writer:
         return ""
 
     def text(self, header: str) -> str:
-        return "\n".join([f"define {header} #0 {{", *self.prologue, "  br label %start", "start:", *self.lines, "}"])
+        exchange = [f"  %exchange = alloca [{self._exchange_bytes} x i8], align 8"] if self._exchange_bytes else []
+        return "\n".join(
+            [f"define {header} #0 {{", *exchange, *self.prologue, "  br label %start", "start:", *self.lines, "}"]
+        )

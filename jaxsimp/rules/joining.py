@@ -15,6 +15,7 @@ from jaxsimp.simp_ir import Atom
 
 # Selecting among the operands can fuse, but costs a load of each for every element.
 _FEW_OPERANDS = 4
+_LONGEST_UNROLLED_ROW = 16
 _FEW_ELEMENTS = 64
 _LONGEST_INDEX_VECTOR = 8
 
@@ -34,7 +35,8 @@ def concatenate(*operands: Atom, dimension: int) -> Atom:
     if first.dtype.is_integer and first.ndim == 1 and length <= _LONGEST_INDEX_VECTOR:
         # This is how JAX assembles the start of a gather or scatter, whose rule must see the entries.
         return builder.stack([x[i] for x in pieces for i in range(x.size)])
-    if len(pieces) <= _FEW_OPERANDS or sum(x.size for x in pieces) <= _FEW_ELEMENTS:
+    is_short_row = axis == first.ndim - 1 and length <= _LONGEST_UNROLLED_ROW
+    if len(pieces) <= _FEW_OPERANDS or is_short_row or sum(x.size for x in pieces) <= _FEW_ELEMENTS:
         return build_for(shape, lambda *i: _select_piece(pieces, starts, axis, i))
     result = blank(first.dtype, shape)
     for x, start in zip(pieces, starts):

@@ -1,0 +1,51 @@
+"""Cuts long blocks into functions, in place, because LLVM's time grows much faster than the size of one.
+
+Cuts come after loops where they can, so that the steps of a loop that was unrolled in Python become equal functions,
+which are compiled only once.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from jaxsimp.imp.ir import Iota, Segment
+from jaxsimp.simp_ir import Block, Function, Stmt, Var, variables_of
+
+MAX_BLOCK = 2500  # statements, nested ones included
+SEGMENT_OF_LOOPS, SEGMENT_OF_SCALARS = 120, 600
+
+
+def outline(function: Function) -> Function:
+    _outline(function.body)
+    return function
+
+
+def _outline(block: Block) -> int:
+    """Returns the size of what is left."""
+    sizes = [1 + sum(map(_outline, stmt.blocks)) if stmt.blocks else 1 for stmt in block.stmts]
+    if sum(sizes) <= MAX_BLOCK:
+        return sum(sizes)
+    needed, segments = set(variables_of(block.results)), []
+    for stmts in reversed(list(_pieces(block.stmts, sizes))):
+        segments.append(segment := _segment(stmts, [out for stmt in stmts for out in stmt.outs if out in needed]))
+        needed.update(segment.reads)
+    block.stmts = [*(stmt for stmt in block.stmts if type(stmt) is Iota), *reversed(segments)]
+    return len(segments)
+
+
+def _pieces(stmts: Sequence[Stmt], sizes: Sequence[int]) -> Iterator[list[Stmt]]:
+    piece: list[Stmt] = []
+    total = 0
+    for stmt, size in zip(stmts, sizes):
+        if type(stmt) is not Iota:
+            piece.append(stmt)
+            total += size
+        if total >= (SEGMENT_OF_LOOPS if size > 1 else SEGMENT_OF_SCALARS):
+            yield piece
+            piece, total = [], 0
+    if piece:
+        yield piece
+
+
+def _segment(stmts: list[Stmt], outs: Sequence[Var]) -> Segment:
+    segment = Segment((), [Block((), stmts, outs)])
+    segment.outs, segment.source = tuple(outs), stmts[0].source
+    return segment
