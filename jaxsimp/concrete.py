@@ -7,7 +7,7 @@ name, an enum member is its name, and a list or named tuple is a tuple.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +68,7 @@ class Eqn:
     invars: tuple[Atom, ...]
     outvars: tuple[Var, ...]
     source: Source | None = None
+    has_effects: bool = False  # It must run even if its results are unused. Writing to a ref does not count.
 
     def bodies(self) -> Iterator[Jaxpr]:
         """The jaxprs among the parameters, in the order of the parameters' names."""
@@ -75,6 +76,12 @@ class Eqn:
             for item in value if isinstance(value, tuple) else (value,):
                 if isinstance(item, Jaxpr):
                     yield item
+
+    def with_inner_effects(self) -> Eqn:
+        """A call has the effects of what it contains."""
+        if any(inner.has_effects for body in self.bodies() for inner in body.eqns):
+            return replace(self, has_effects=True)
+        return self
 
 
 @dataclass(frozen=True, eq=False, slots=True)

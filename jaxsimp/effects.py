@@ -62,7 +62,7 @@ def _fresh(atom: Atom) -> Var:
 
 
 def _call(jaxpr: Jaxpr, operands: Sequence[Atom], results: Sequence[Var], origin: Eqn) -> Eqn:
-    return Eqn("jit", {"jaxpr": jaxpr}, tuple(operands), tuple(results), origin.source)
+    return Eqn("jit", {"jaxpr": jaxpr}, tuple(operands), tuple(results), origin.source).with_inner_effects()
 
 
 class _Program:

@@ -11,7 +11,7 @@ import jax
 from jax._src import core
 from jax._src.interpreters import mlir, partial_eval
 from jax._src.random import prng
-from jax._src.state.types import AbstractRef
+from jax._src.state.types import AbstractRef, RefEffect
 from jax.extend.core import primitives
 
 from jaxsimp.concrete import ArrayType
@@ -58,6 +58,12 @@ def dropped_parameters(primitive: Any) -> Mapping[str, None]:
 def is_namesake(primitive: Any) -> bool:
     """Whether this is someone else's primitive with the name of one of JAX's, which our rules would mistake for it."""
     return _JAX_PRIMITIVES.get(primitive.name, primitive) is not primitive
+
+
+def is_observable(effect: Any) -> bool:
+    """Whether an effect is more than bookkeeping, or the use of a ref, which ToSimp turns into a flow of values."""
+    is_internal = isinstance(effect, RefEffect | core.InternalMutableArrayEffect | core.NamedAxisEffect)
+    return not is_internal and not partial_eval.dceable_effects.contains(effect)
 
 
 def trace(function: Callable[..., Any], params: Mapping[str, Any], ins: Sequence[Any], outs: Sequence[Any]) -> Any:

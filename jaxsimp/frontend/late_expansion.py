@@ -36,31 +36,32 @@ class Expander:
         if function:
             return self._expand(eqn, function, dict(eqn.params))
         if not self._has_rule(eqn.primitive):
-            return self._expand_as_jax_would(eqn)
+            # Text does not show effects, so a primitive that we do not know may have any.
+            return self._expand_as_jax_would(eqn) or replace(eqn, has_effects=True)
         if all(self.jaxpr(body) is body for body in eqn.bodies()):
             return eqn
-        return replace(eqn, params={key: self._value(value) for key, value in eqn.params.items()})
+        return replace(eqn, params={key: self._value(value) for key, value in eqn.params.items()}).with_inner_effects()
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(map(self._value, value))
         return self.jaxpr(value) if isinstance(value, Jaxpr) else value
 
-    def _expand_as_jax_would(self, eqn: Eqn) -> Eqn:
+    def _expand_as_jax_would(self, eqn: Eqn) -> Eqn | None:
         from jaxsimp.frontend import expansion
 
         primitive = expansion.primitives_by_name().get(eqn.primitive)
         function = expansion.lowering_function(primitive)
         if function is None:
-            return eqn
+            return None
         try:
             return self._expand(eqn, function, {**expansion.dropped_parameters(primitive), **eqn.params})
         except Error:
-            return eqn  # It needs the parameters as they were bound. ToSimp will say that it has no rule.
+            return None  # It needs the parameters as they were bound. ToSimp will say that it has no rule.
 
     def _expand(self, eqn: Eqn, function: Callable[..., Any], params: dict[str, Any]) -> Eqn:
         from jaxsimp.frontend import expansion, live
 
         ins, outs = ([expansion.abstract_value(atom.type) for atom in atoms] for atoms in (eqn.invars, eqn.outvars))
         body = live.Converter(self._has_rule).expand(eqn, function, params, ins, outs)
-        return replace(eqn, primitive="jit", params={"jaxpr": body})
+        return replace(eqn, primitive="jit", params={"jaxpr": body}).with_inner_effects()

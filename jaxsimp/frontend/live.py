@@ -124,12 +124,13 @@ class Converter:
             function = expansion.lowering_function(live.primitive)
         if function is not None:
             body = self._expansion(live, function, Eqn(name, {}, invars, outvars, source))
-            return Eqn("jit", {"jaxpr": body}, invars, outvars, source)
+            return Eqn("jit", {"jaxpr": body}, invars, outvars, source).with_inner_effects()
         if name in UNPACKERS:
             params = dict(params)
             UNPACKERS[name](params, live)
         plain = {key: self._plain(value) for key, value in params.items() if not is_irrelevant(name, key)}
-        return spell(name, plain, invars, outvars, source)
+        eqn = spell(name, plain, invars, outvars, source)
+        return replace(eqn, has_effects=True) if any(map(expansion.is_observable, live.effects)) else eqn
 
     def _expansion(self, live: Any, function: Callable[..., Any], eqn: Eqn) -> Jaxpr:
         ins, outs = tuple(atom.aval for atom in live.invars), tuple(var.aval for var in live.outvars)
