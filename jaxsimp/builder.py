@@ -12,10 +12,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
 
-from jaxsimp.dtypes import BOOL, I32, I64, U64, DType, unsigned
+from jaxsimp.dtypes import BOOL, F64, I32, I64, U64, DType, unsigned
 from jaxsimp.emitter import Emitter
 from jaxsimp.emitter import constant as constant
 from jaxsimp.index import Index
@@ -229,12 +230,17 @@ def build_function(name: str, dtypes: Sequence[DType], body: Callable[..., Atoms
         return fresh.function(name, [(dtype, (), 1) for dtype in dtypes], lambda *x: _listed(body(*x)), inline)
 
 
-def routine(definition: Definition, inline: bool = True) -> Definition:
+def routine(
+    definition: Definition, inline: bool = True, with_half_instructions: Callable[..., Atom] | None = None
+) -> Definition:
     """Makes a function on scalars stay one operation through the passes. It is expanded once for each type."""
 
     @cache
     def specialised(*dtypes: DType) -> Function:
-        return build_function(definition.__name__.lstrip("_"), dtypes, definition, inline)
+        function = build_function(definition.__name__.lstrip("_"), dtypes, definition, inline)
+        if with_half_instructions is None or F64 in dtypes:  # going by way of float32 would round twice
+            return function
+        return replace(function, with_half_instructions=build_function(function.name, dtypes, with_half_instructions))
 
     @wraps(definition)
     def call(*args: Atom) -> Atom | Sequence[Atom]:

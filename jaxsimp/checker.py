@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jaxsimp.dtypes import BOOL, DType
 from jaxsimp.index import Index
-from jaxsimp.scalars import COMPARISONS, OPS
+from jaxsimp.scalars import COMPARISONS, CONVERSIONS, OPS
 from jaxsimp.simp_ir import (
     Apply,
     Atom,
@@ -95,7 +95,7 @@ def _prim_type(stmt: Prim) -> DType:
     dtype: DType = args[0].dtype
     _expect(all(arg.dtype is dtype for arg in args) and dtype.numpy.kind in OPS[op].kinds, f"{op} on {_types(args)}")
     _expect(op != "bitcast" or dtype.bits == stmt.outs[0].dtype.bits, "bitcast between widths")
-    return stmt.outs[0].dtype if op in ("convert", "bitcast") else BOOL if op in COMPARISONS else dtype
+    return stmt.outs[0].dtype if op in CONVERSIONS else BOOL if op in COMPARISONS else dtype
 
 
 def _result_types(stmt: Stmt) -> list[Type]:

@@ -198,6 +198,8 @@ class Emitter:
             elif type(stmt) is For and (repeated := _repeated_row(stmt, array)):
                 array, axis = repeated
                 indices = (*indices[:axis], *indices[axis + 1 :])
+            elif type(stmt) is Case and (choices := _masked_choice(stmt, array)):
+                return self.prim("select", stmt.args[0], *(self.load(choice, indices) for choice in choices[::-1]))
             elif type(stmt) is Blank:
                 return const(0, array.dtype)
             elif type(array) is Table and not any(index.terms for index in indices):
@@ -281,6 +283,21 @@ class Emitter:
         types = [(each[0].dtype, each[0].shape, max(atom.lanes for atom in each)) for each in alternatives]
         outs = self.emit(Case((selector,), blocks), types)
         return [each[0] if len(set(each)) == 1 else out for each, out in zip(alternatives, outs)]
+
+
+def filling(array: Atom) -> Const | None:
+    """The constant that the array merely repeats."""
+    while type(array.stmt) is For and (repeated := _repeated_row(array.stmt, array)):
+        array = repeated[0]
+    return array if type(array) is Const else None
+
+
+def _masked_choice(case: Case, out: Atom) -> list[Atom] | None:
+    """The two arrays that a case only chooses between, if one is a constant, so that neither need be copied."""
+    if case.args[0].dtype is not BOOL or len(case.blocks) != 2 or any(block.stmts for block in case.blocks):
+        return None
+    choices = [block.results[case.outs.index(out)] for block in case.blocks]
+    return choices if any(map(filling, choices)) else None
 
 
 def _repeated_row(loop: For, out: Atom) -> tuple[Atom, int] | None:

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from jaxsimp.dtypes import BOOL, DType
-from jaxsimp.index import Index
+from jaxsimp.index import Compound, Index
 from jaxsimp.scalars import COMPARISONS, FALSE, SMALLEST_NORMAL, TRUE, const
 from jaxsimp.simp_ir import Atom, Const, Ordinal, Prim
 
 if TYPE_CHECKING:
     from jaxsimp.emitter import Emitter
+
+MAX_NESTING = 3  # of divisions and clamps in an index made from arithmetic; each level may double its size
 
 
 def operands_of(atom: Atom, op: str) -> tuple[Atom, ...] | None:
@@ -174,6 +176,8 @@ def fold_as_index(e: Emitter, op: str, args: tuple[Atom, ...], dtype: DType) -> 
     x, y = known_index(args[0]), known_index(args[-1])
     if x is None or y is None or dtype.is_float:
         return None
+    if max(_nesting(x), _nesting(y)) >= MAX_NESTING:
+        return None
     if op in COMPARISONS:
         gap = y - x
         if op in ("lt", "le"):
@@ -183,6 +187,10 @@ def fold_as_index(e: Emitter, op: str, args: tuple[Atom, ...], dtype: DType) -> 
     if result is None or dtype is BOOL or result.lo < dtype.lo or result.hi > dtype.hi or result.hi >= 1 << 62:
         return None
     return e.ordinal(result, dtype)
+
+
+def _nesting(index: Index) -> int:
+    return max((1 + _nesting(term.inner) for term, _ in index.terms if isinstance(term, Compound)), default=0)
 
 
 def _index_arithmetic(op: str, x: Index, y: Index) -> Index | None:

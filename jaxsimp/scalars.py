@@ -97,8 +97,11 @@ OPS = {
     "select": Op(3, "biuf", None),  # condition, if true, if false
     "convert": Op(1, "biuf", None),
     "bitcast": Op(1, "iuf", None, 0),
+    "from_half": Op(1, "u", None),  # the bits of a float16, to float32; only for targets that have it
+    "to_half": Op(1, "f", None),
 }
 COMPARISONS = frozenset(("eq", "ne", "lt", "le"))
+CONVERSIONS = frozenset(("convert", "bitcast", "from_half", "to_half"))
 COMMUTATIVE = frozenset(("add", "mul", "product", "max", "min", "and", "or", "xor", "eq", "ne"))
 _KEEP_SUBNORMALS = frozenset(("neg", "abs", "copysign", "bitcast"))
 

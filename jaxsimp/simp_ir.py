@@ -113,6 +113,7 @@ class Function:
     name: str
     body: Block
     inline: bool = True  # false for rarely reached code, which is best kept out of its callers' loops
+    with_half_instructions: Function | None = None  # the same, for a CPU that converts float16 itself
 
     def __str__(self) -> str:
         from jaxsimp.printer import show  # The printer stands on this module.

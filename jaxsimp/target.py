@@ -26,5 +26,9 @@ class Target:
         return 16 if self.is_x86 and not self.has("avx512bw") else 32
 
     @cached_property
+    def has_half_instructions(self) -> bool:
+        return not self.is_x86 or self.has("f16c")
+
+    @cached_property
     def has_fma(self) -> bool:
         return not self.is_x86 or self.has("fma")

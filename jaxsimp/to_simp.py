@@ -25,7 +25,11 @@ from jaxsimp.elements.values import Value, parts_of, regroup, type_of
 from jaxsimp.emitter import Emitter
 from jaxsimp.errors import Error
 from jaxsimp.rules.table import require
+from jaxsimp.sharing import shared_bodies
 from jaxsimp.simp_ir import Atom, Function
+
+# The jaxprs that become functions, each with its function once it has been used.
+SharedBodies = dict[Jaxpr, Function | None]
 
 
 class _Located(Exception):
@@ -49,9 +53,11 @@ def to_simp(jaxpr: Jaxpr, link: Linker = _unlinked) -> Function:
         jaxpr = replace(jaxpr, constvars=(), invars=(*jaxpr.constvars, *jaxpr.invars), consts=())
     jaxpr = make_pure(jaxpr, link)
 
+    shared: SharedBodies = dict.fromkeys(shared_bodies(jaxpr))
+
     def main(*params: Atom) -> list[Atom]:
         inputs = [unpack(param, var.type.dtype) for param, var in zip(params, jaxpr.invars)]
-        return [pack(output) for output in Inliner(jaxpr).on_values(*inputs)]
+        return [pack(output) for output in Inliner(jaxpr, shared).on_values(*inputs)]
 
     try:
         with building(Emitter()) as fresh:
@@ -61,8 +67,8 @@ def to_simp(jaxpr: Jaxpr, link: Linker = _unlinked) -> Function:
 
 
 class Inliner:
-    def __init__(self, jaxpr: Jaxpr) -> None:
-        self.jaxpr = jaxpr
+    def __init__(self, jaxpr: Jaxpr, shared: SharedBodies) -> None:
+        self.jaxpr, self.shared = jaxpr, shared
 
     def __call__(self, *args: Atom) -> list[Atom]:
         return parts_of(*self.on_values(*regroup([var.type for var in self.jaxpr.invars], args)))
@@ -70,6 +76,21 @@ class Inliner:
     def on_values(self, *args: Value) -> list[Value]:
         jaxpr = self.jaxpr
         _check_types("the inner jaxpr's inputs", args, jaxpr.invars)
+        if jaxpr not in self.shared:
+            return self._inline(args)
+        function = self.shared[jaxpr] = self.shared[jaxpr] or self._as_function(parts_of(*args))
+        return regroup([atom.type for atom in jaxpr.outvars], emitter().call(function, parts_of(*args)))
+
+    def _as_function(self, like: Sequence[Atom]) -> Function:
+        def body(*params: Atom) -> list[Atom]:
+            return parts_of(*self._inline(regroup([var.type for var in self.jaxpr.invars], params)))
+
+        with building(Emitter()) as fresh:
+            name = f"shared{list(self.shared).index(self.jaxpr)}"
+            return fresh.function(name, [(atom.dtype, atom.shape, 1) for atom in like], body)
+
+    def _inline(self, args: Sequence[Value]) -> list[Value]:
+        jaxpr = self.jaxpr
         require(jaxpr.consts is not None, "the values of an inner jaxpr's constants are missing")
         substitution = dict(zip(jaxpr.invars, args))
         for var, value in zip(jaxpr.constvars, jaxpr.consts or ()):
@@ -80,7 +101,9 @@ class Inliner:
 
         for eqn in _live_equations(jaxpr):
             try:
-                substitution.update(zip(eqn.outvars, _simplify_equation(eqn, [simplify(x) for x in eqn.invars])))
+                substitution.update(
+                    zip(eqn.outvars, _simplify_equation(eqn, [simplify(x) for x in eqn.invars], self.shared))
+                )
             except Error as error:
                 raise _Located(type(error)(f"{_describe(eqn)}: {error}")) from None
         return [simplify(atom) for atom in jaxpr.outvars]
@@ -90,18 +113,18 @@ def _live_equations(jaxpr: Jaxpr) -> list[Eqn]:
     """An equation with no results at all can be there only for an effect, so it stays, to be refused if unknown."""
     needed, live = set(jaxpr.outvars), []
     for eqn in reversed(jaxpr.eqns):
-        if not needed.isdisjoint(eqn.outvars) or not eqn.outvars or eqn.params.get("has_side_effect"):
+        if not needed.isdisjoint(eqn.outvars) or not eqn.outvars or eqn.has_effects:
             needed.update(eqn.invars)
             live.append(eqn)
     return live[::-1]
 
 
-def _simplify_equation(eqn: Eqn, args: list[Value]) -> Sequence[Value]:
+def _simplify_equation(eqn: Eqn, args: list[Value], shared: SharedBodies) -> Sequence[Value]:
     target = emitter()
     target.source = eqn.source or target.source
 
     def apply() -> Sequence[Any]:
-        params = {name: _with_inliners(value) for name, value in eqn.params.items()}
+        params = {name: _with_inliners(value, shared) for name, value in eqn.params.items()}
         return apply_primitive(eqn.primitive, args, params, [var.type for var in eqn.outvars])
 
     key = _sharing_key(eqn, args)
@@ -119,10 +142,10 @@ def _sharing_key(eqn: Eqn, args: list[Value]) -> Hashable:
     return key
 
 
-def _with_inliners(param: Any) -> Any:
+def _with_inliners(param: Any, shared: SharedBodies) -> Any:
     if isinstance(param, Jaxpr):
-        return Inliner(param)
-    return tuple(map(_with_inliners, param)) if isinstance(param, tuple) else param
+        return Inliner(param, shared)
+    return tuple(_with_inliners(each, shared) for each in param) if isinstance(param, tuple) else param
 
 
 def _check_types(what: str, values: Sequence[Value], binders: Sequence[concrete.Var]) -> None:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
 
-from jaxsimp.builder import bitcast, const, convert, convert_in_range, eq, maximum, minimum, routine, select
+from jaxsimp.builder import bitcast, const, convert, convert_in_range, emitter, eq, maximum, minimum, routine, select
 from jaxsimp.dtypes import F32, I8, I32, U8, U16, U32, DType, signed
 from jaxsimp.mathlib.floats import FORMATS, bits_of, from_bits, is_nan, to_bits
 from jaxsimp.simp_ir import Atom
@@ -123,7 +123,22 @@ def _conversion(definition: Callable[[NarrowFloat, Atom], Atom], form: NarrowFlo
         return definition(form, x)
 
     specialised.__name__ = definition.__name__ + "_" + next(name for name in NARROW if NARROW[name] == form)
-    return routine(specialised)
+    return routine(specialised, with_half_instructions=_WITH_HALF_INSTRUCTIONS.get(specialised.__name__))
+
+
+def _from_half(bits: Atom) -> Atom:
+    return emitter().prim("from_half", bits, dtype=F32)
+
+
+def _to_half(x: Atom) -> Atom:
+    return emitter().prim("to_half", x, dtype=U16)
+
+
+_WITH_HALF_INSTRUCTIONS = {
+    "_decode_float16": _from_half,
+    "_encode_float16": _to_half,
+    "_round_float16": lambda x: _from_half(_to_half(x)),
+}
 
 
 @routine

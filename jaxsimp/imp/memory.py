@@ -4,7 +4,7 @@ from bisect import insort
 from collections import defaultdict
 
 from jaxsimp.imp.ir import Alloc, Invoke, MemoryPlan, Parallel, Program, buffer_of
-from jaxsimp.simp_ir import Atom, Block
+from jaxsimp.simp_ir import Block
 
 ALIGNMENT = 64
 

@@ -53,6 +53,10 @@ def write_prim(out: Writer, stmt: Prim, target: Target) -> str:
     if op == "not":
         return out.let(f"xor {type_} {values[0]}, {'-1' if lanes == 1 else f'splat ({element} -1)'}")
     new_type = vector_of(scalar_type(result.dtype), lanes)
+    if op in ("from_half", "to_half"):
+        first, second = ("bitcast", "fpext") if op == "from_half" else ("fptrunc", "bitcast")
+        half = vector_of("half", lanes)
+        return out.let(f"{second} {half} {out.let(f'{first} {type_} {values[0]} to {half}')} to {new_type}")
     if new_type == type_:
         return values[0]
     cast = "bitcast" if op == "bitcast" else _conversion(dtype, result.dtype)

@@ -21,6 +21,7 @@ from jaxsimp.simp_ir import SCALAR_STATEMENTS, Atom, For, Function, Load, Stmt, 
 
 MAX_STATEMENTS = 2500  # in one merged body
 MAX_SEARCH = 1000  # groups visited to prove that a merge makes no cycle
+MAX_SIBLINGS = 32  # loops that only share inputs; more would not fit in registers
 RECENT_READERS = 3
 
 
@@ -161,6 +162,9 @@ def _can_merge(first: _Group, second: _Group) -> bool:
     if first is second or getattr(first, "size", None) != second.size:
         return False
     if first.statements + second.statements > MAX_STATEMENTS:
+        return False
+    is_passing = first in second.users or second in first.users
+    if not is_passing and len(first.members) + len(second.members) > MAX_SIBLINGS:
         return False
     for maker, user in ((first, second), (second, first)):
         passed = [var for var in user.reads if var in maker.writes] if user in maker.users else []

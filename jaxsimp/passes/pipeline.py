@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from jaxsimp.passes.contract import contract
 from jaxsimp.passes.distribute import distribute_folds, distribute_rows
+from jaxsimp.passes.hardware import use_half_instructions
 from jaxsimp.passes.inline import inline_cheap, inline_once
 from jaxsimp.passes.layout import lay_out_invariants
 from jaxsimp.passes.merge import merge_loops
@@ -19,6 +20,7 @@ from jaxsimp.target import Target
 Pass = Callable[[Function], Function]
 
 PIPELINE: list[Pass] = [
+    use_half_instructions,
     unroll_tiny,
     sink_into_branches,
     inline_once,
@@ -43,8 +45,9 @@ def stages(function: Function, target: Target) -> Iterator[Function]:
     """The program as it is given, and then after each pass. A later pass may change an earlier stage in place."""
     yield function
     function = prune(function)
+    lacking = [contract] * (not target.has_fma) + [use_half_instructions] * (not target.has_half_instructions)
     for step in PIPELINE:
-        if step is not contract or target.has_fma:
+        if step not in lacking:
             before, function = function, step(function)
             yield prune(function) if function is not before or step is contract else function
 

@@ -5,6 +5,7 @@ from jaxsimp.rules import complex_arrays as complex_arrays
 from jaxsimp.rules import complex_elementwise as complex_elementwise
 from jaxsimp.rules import contractions as contractions
 from jaxsimp.rules import control as control
+from jaxsimp.rules import cotangents as cotangents
 from jaxsimp.rules import cumulative as cumulative
 from jaxsimp.rules import elementwise as elementwise
 from jaxsimp.rules import fft as fft

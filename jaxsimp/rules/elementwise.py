@@ -91,7 +91,6 @@ define(
     max=arithmetic.larger,
     min=arithmetic.smaller,
     clamp=lambda low, x, high: arithmetic.smaller(arithmetic.larger(x, low), high),
-    add_any=lambda x, y: x | y if x.dtype is BOOL else x + y,
 )
 define(
     "iuf",

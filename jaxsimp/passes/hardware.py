@@ -1,0 +1,13 @@
+"""Swaps, in place, each routine that the target has an instruction for.
+
+decode_float16 x        becomes        from_half x
+"""
+
+from jaxsimp.simp_ir import Apply, Function
+
+
+def use_half_instructions(function: Function) -> Function:
+    for stmt in function.body.walk():
+        if type(stmt) is Apply and stmt.function.with_half_instructions:
+            stmt.function = stmt.function.with_half_instructions
+    return function

@@ -1,0 +1,42 @@
+"""Chooses the nested jaxprs to compile once, as functions. Inlining nested shared `jit`s would be exponential."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from jaxsimp.concrete import Jaxpr
+
+MIN_EQUATIONS = 24  # a smaller body gains more from fusing with its callers
+MIN_SAVED_EQUATIONS = 2000
+
+
+def shared_bodies(program: Jaxpr) -> list[Jaxpr]:
+    callees: dict[Jaxpr, Counter[Jaxpr]] = {}
+    _visit(program, callees)
+    sites = Counter(callee for inner in callees.values() for callee in inner.elements())
+    shared: list[Jaxpr] = []
+    sizes: dict[Jaxpr, int] = {}
+    for jaxpr, inner in callees.items():
+        size = len(jaxpr.eqns) + sum(count * sizes[callee] for callee, count in inner.items())
+        if size >= MIN_EQUATIONS and (sites[jaxpr] - 1) * size >= MIN_SAVED_EQUATIONS:
+            shared.append(jaxpr)
+            size = 1
+        sizes[jaxpr] = size
+    return shared
+
+
+def _visit(jaxpr: Jaxpr, callees: dict[Jaxpr, Counter[Jaxpr]]) -> None:
+    """Records each jaxpr after those inside it."""
+    inner = Counter(callee for eqn in jaxpr.eqns if eqn.params for callee in _jaxprs_in(eqn.params.values()))
+    for callee in inner:
+        if callee not in callees:
+            _visit(callee, callees)
+    callees[jaxpr] = inner
+
+
+def _jaxprs_in(params: Iterable[Any]) -> Iterator[Jaxpr]:
+    for param in params:
+        if isinstance(param, Jaxpr):
+            yield param
+        elif isinstance(param, tuple) and param and not isinstance(param[0], int):
+            yield from _jaxprs_in(param)
