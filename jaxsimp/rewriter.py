@@ -63,8 +63,8 @@ class Rewriter:
         return value if type(value) is Index else self.emitter.as_index(value)
 
     def visit_prim(self, stmt: Prim) -> Sequence[Atom]:
-        env = self.env
-        return (self.emitter.prim(stmt.op, *[env.get(x, x) for x in stmt.args], dtype=stmt.outs[0].dtype),)
+        args: list[Any] = [self.env.get(x, x) for x in stmt.args]
+        return (self.emitter.prim(stmt.op, *args, dtype=stmt.outs[0].dtype),)
 
     def visit_apply(self, stmt: Apply) -> Sequence[Atom]:
         return self.emitter.apply(stmt.function, self.operands(stmt.args))

@@ -110,7 +110,7 @@ class Inliner:
 
 
 def _live_equations(jaxpr: Jaxpr) -> list[Eqn]:
-    """An equation with no results at all can be there only for an effect, so it stays, to be refused if unknown."""
+    """An equation that has effects stays, to be refused if it is unknown."""
     needed, live = set(jaxpr.outvars), []
     for eqn in reversed(jaxpr.eqns):
         if not needed.isdisjoint(eqn.outvars) or not eqn.outvars or eqn.has_effects:

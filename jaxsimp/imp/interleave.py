@@ -18,9 +18,9 @@ def _picked(emitter: Emitter, sources: Sequence[Atom], width: int, picks: Sequen
     """The vector whose lanes are the given lanes of the given sources."""
     first, *others = sorted({source for source, _ in picks})
     result, lanes = sources[first], [lane if source == first else k for k, (source, lane) in enumerate(picks)]
-    for other in others or [None]:
-        lanes = [width + lane if source == other else old for old, (source, lane) in zip(lanes, picks)]
-        args = [result] if other is None else [result, sources[other]]
+    for other in others or [first]:
+        lanes = [width + lane if source == other != first else old for old, (source, lane) in zip(lanes, picks)]
+        args = [result] if other == first else [result, sources[other]]
         result, lanes = emitter.emit(Shuffle(args, width, lanes), [(result.dtype, (), width)])[0], list(range(width))
     return result
 

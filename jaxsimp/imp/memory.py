@@ -22,7 +22,7 @@ def _place(block: Block, taken: list[tuple[int, int]], plan: MemoryPlan) -> int:
         for position, stmt in enumerate(block.stmts):
             for var in stmt.reads:
                 if var.shape and (buffer := buffer_of(var)) in last_use:
-                    last_use[buffer] = position  # type: ignore[index]
+                    last_use[buffer] = position
     freed_at = defaultdict(list)
     peak = 0
     for position, stmt in enumerate(block.stmts):

@@ -25,7 +25,7 @@ UNROLLED_PERIOD = 4
 
 
 def restructure(function: Function, target: Target) -> Function:
-    for rewriter in (_Collapser(), _Tiler(target), _Splitter()):
+    for rewriter in (_Collapser(), _Splitter(), _Tiler(target)):
         if any(type(stmt) is For and rewriter.applies_to(stmt) for stmt in function.body.walk()):
             function = prune(rewriter.run(function))
     return function

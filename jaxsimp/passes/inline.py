@@ -78,6 +78,7 @@ class _Producer:
     element_cost: int
     outer_cost: int  # of what is done once a row
     is_view: bool
+    is_contraction: bool
     sites: list[_Site] = field(default_factory=list)
     escapes: bool = False
     is_inlined: bool = False
@@ -108,6 +109,10 @@ class _Producer:
 
     def _pays(self, loads: float, copies: int, runs_scalar: bool, may_repeat: bool) -> bool:
         (out,) = self.loop.outs
+        if self.is_contraction:  # it must stay a nest of its own, but may as well be a transposed one
+            (load, _, _, _, host), *others = self.sites
+            is_permuted = all(isinstance(index.sole_term, Var) for index in load.args[1:]) and loads == out.size
+            return not others and is_permuted and host is not None and host.is_view and not host.is_inlined
         if runs_scalar and self.element_cost > CHEAP and loads * 4 > out.size:
             return False  # on its own it runs in vectors
         if copies > 1 and not (may_repeat and copies * code_size(self.loop.body) <= MAX_COPIED_STATEMENTS):
@@ -189,12 +194,14 @@ class _Uses:
 
     def _as_producer(self, loop: For, times: float) -> _Producer | None:
         levels = None if loop.may_not_return else _levels(loop)
-        if levels is None or as_contraction(loop):
+        if levels is None:
             return None
         stmts = [stmt for level in levels for stmt in level]
         is_view = all(type(stmt) in (Load, Ordinal) for stmt in stmts) and len(stmts) <= 1
         outer_cost = sum(map(work, levels[:-1]))
-        return _Producer(loop, times, self.position, work(levels[-1]), outer_cost, is_view)
+        return _Producer(
+            loop, times, self.position, work(levels[-1]), outer_cost, is_view, as_contraction(loop) is not None
+        )
 
     def _escape(self, operands: Sequence[Any]) -> None:
         for operand in operands:

@@ -132,7 +132,8 @@ def _plan(stmts: Sequence[Stmt]) -> list[list[Stmt]] | None:
     sizes = Counter(stmt.size for stmt in stmts if type(stmt) is For)
     if max(sizes.values(), default=0) < 2:
         return None
-    groups, makers = [], {}
+    groups = []
+    makers: dict[Atom, _Group] = {}
     readers: dict[tuple[Atom, int | None], list[_Group]] = {}
     for position, stmt in enumerate(stmts):
         groups.append(group := _Group(position, stmt))

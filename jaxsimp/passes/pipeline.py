@@ -23,6 +23,7 @@ PIPELINE: list[Pass] = [
     use_half_instructions,
     unroll_tiny,
     sink_into_branches,
+    read_before_overwriting,
     inline_once,
     merge_loops,
     unbatch,

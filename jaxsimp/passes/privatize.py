@@ -1,7 +1,7 @@
 """Splits a long scatter that accumulates into a small array, so that threads can share it.
 
-    accumulate(add) x i:(Fin 100000). ...     becomes     parts = for p:(Fin 8). accumulate(add) zeros i:(Fin 12500). ...
-                                                          for j. x.j + reduce(add) p. parts.p.j
+    accumulate(add) x i:(Fin 80000). ...     becomes     parts = for p:(Fin 8). accumulate(add) zeros i:(Fin 10000). ...
+                                                         for j. x.j + reduce(add) p. parts.p.j
 
 The number of parts depends on the sizes alone, so results do not depend on the number of threads.
 """

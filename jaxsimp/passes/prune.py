@@ -52,7 +52,7 @@ def _always_needs(stmt: Stmt) -> Sequence[Operand]:
         return stmt.carries[:1]
     if isinstance(stmt, For | Fold):
         return ()
-    return stmt.args if isinstance(stmt, Case) or not stmt.blocks else (*stmt.args, *stmt.body.results)
+    return stmt.args if isinstance(stmt, Case) or not stmt.blocks else (*stmt.args, *stmt.blocks[0].results)
 
 
 def _needs(stmt: Stmt, var: Var) -> Sequence[Operand]:

@@ -47,7 +47,7 @@ def read_before_overwriting(function: Function) -> Function:
     for block in [function.body, *(block for stmt in function.body.walk() for block in stmt.blocks)]:
         overwriters = [(stmt, arrays) for stmt in block.stmts if stmt.blocks and (arrays := _overwritten(stmt))]
         if overwriters:
-            readers = defaultdict(list)
+            readers: dict[Atom, list[Stmt]] = defaultdict(list)
             for stmt in block.stmts:
                 for var in stmt.reads:
                     readers[var].append(stmt)

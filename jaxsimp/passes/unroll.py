@@ -7,6 +7,7 @@ of large nests, which leaves a long axis for the vector lanes.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -101,7 +102,7 @@ class _Unroller(CarryRewriter):
             return self._unroll_for(stmt)
         if self.inside_long_loops and inner_loop(stmt):
             nest = perfect_nest(stmt)
-            if all(runs_as_one(*pair) for pair in zip(nest, nest[1:])):
+            if all(runs_as_one(*pair) for pair in pairwise(nest)):
                 self.kept.update(nest)
         self.enclosing.append(stmt)
         outs = super().visit_for(stmt)

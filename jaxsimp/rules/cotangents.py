@@ -35,7 +35,11 @@ def add_any(x: Atom, y: Atom) -> Atom:
             if (case := _history(term)[1].stmt) and isinstance(case, Case) and _has_sparse_branch(case, term):
                 branches = [partial(_add_in_branch, case, number, x, y) for number in range(len(case.blocks))]
                 return build_case(case.args[0], branches)[0]
-    return map_elements(lambda a, b: a | b if a.dtype is BOOL else a + b, x, y)
+    return map_elements(_add, x, y)
+
+
+def _add(x: Atom, y: Atom) -> Atom:
+    return x | y if x.dtype is BOOL else x + y
 
 
 def _history(array: Atom) -> tuple[list[Update], Atom]:
