@@ -10,7 +10,7 @@ from jaxsimp.imp.program import to_program
 from jaxsimp.lower_llvm import lower
 from jaxsimp.passes import optimize
 from jaxsimp.runtime import jit
-from jaxsimp.runtime.loader import link_callback, load_kernel
+from jaxsimp.runtime.loader import link_callback, load_kernel, with_captured_refs
 from jaxsimp.simp_ir import Function
 from jaxsimp.target import Target
 from jaxsimp.to_simp import to_simp
@@ -48,6 +48,9 @@ class Compiled:
         self.imp, self.llvm_ir = program.function, module.text
         inputs, outputs = self._signature = [[atom.type for atom in each] for each in (jaxpr.invars, jaxpr.outvars)]
         self.__call__ = load_kernel(jit.to_object(module.text, target), program, module.environment, inputs, outputs)
+        if jaxpr.captured_refs:
+            own = self._signature[0] = inputs[: -len(jaxpr.captured_refs)]
+            self.__call__ = with_captured_refs(self.__call__, len(own), jaxpr.captured_refs)
 
     @property
     def asm(self) -> str:

@@ -9,15 +9,16 @@ of the size that the memory plan gives. The code holds no address: `env[0]` is t
 
     void parallel_for(void task(ptr context, i64 begin, i64 end, i64 worker), ptr context, i64 count)
 
-and the later entries are the large tables and the symbols listed in `Module.environment`.
+and the later entries are what `Module.environment` lists: large tables, symbols, and the routines that are called
+rather than copied. `lower_routine` makes those, so that a process need compile each only once.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from jaxsimp.dtypes import BOOL
 from jaxsimp.imp.ir import (
     Alloc,
     AnyLane,
@@ -26,7 +27,6 @@ from jaxsimp.imp.ir import (
     MemoryPlan,
     Parallel,
     Program,
-    Range,
     Read,
     Segment,
     Shuffle,
@@ -38,30 +38,35 @@ from jaxsimp.imp.memory import ALIGNMENT
 from jaxsimp.imp.program import routine_program
 from jaxsimp.llvm.access import write_read, write_write
 from jaxsimp.llvm.arithmetic import write_prim
+from jaxsimp.llvm.control import ControlWriter
 from jaxsimp.llvm.float_mode import flushing_mode, get_mode, set_mode
-from jaxsimp.llvm.writer import Writer, bytes_of, memory_type, padded, scalar_type, type_of, vector_of
-from jaxsimp.simp_ir import Apply, Atom, Block, Case, Function, Prim, Stmt, Symbol, Table, Var, While
+from jaxsimp.llvm.writer import Writer, memory_type, padded, scalar_type, type_of, vector_of
+from jaxsimp.simp_ir import Apply, Atom, Function, Prim, Stmt, Symbol, Table, Var
 from jaxsimp.target import Target
 
 PRINTED_TABLE_BYTES = 2048
 _COMMON_PARAMETERS = "ptr %scratch, ptr %workers, ptr %env, i64 %callers_mode"
 
+Linked = Table | Symbol | Function
+
 
 @dataclass(frozen=True)
 class Module:
     text: str
-    environment: tuple[Table | Symbol, ...]
+    environment: tuple[Linked, ...]
 
 
 def lower(program: Program, target: Target) -> Module:
     module = _ModuleWriter(target)
     module.write_kernel(program)
-    vector_bits = 8 * target.vector_bytes
-    attributes = (
-        f'attributes #0 = {{ nounwind "denormal-fp-math"="preserve-sign" "min-legal-vector-width"="{vector_bits}" }}'
-    )
-    parts = [f'target triple = "{target.triple}"', *module.definitions, *module.declarations.values(), attributes]
-    return Module("\n\n".join(parts) + "\n", tuple(module.environment))
+    return Module(module.text(), tuple(module.environment))
+
+
+def lower_routine(function: Function, target: Target) -> str:
+    """A module that needs no environment. The function is `routine0`, and gives a structure of its results."""
+    module = _ModuleWriter(target)
+    module.routine(function)
+    return module.text()
 
 
 class _ModuleWriter:
@@ -69,8 +74,14 @@ class _ModuleWriter:
         self.target = target
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
-        self.environment: dict[Table | Symbol, int] = {}
+        self.environment: dict[Linked, int] = {}
         self.globals: dict[Table | Function | Program | str, str] = {}
+
+    def text(self) -> str:
+        width = f'"min-legal-vector-width"="{8 * self.target.vector_bytes}"'
+        attributes = f'attributes #0 = {{ nounwind "denormal-fp-math"="preserve-sign" {width} }}'
+        parts = [f'target triple = "{self.target.triple}"', *self.definitions, *self.declarations.values(), attributes]
+        return "\n\n".join(parts) + "\n"
 
     def define(self, out: _FunctionWriter, result: str, label: str, parameters: str) -> str:
         """Returns the name of an internal function with that body, which is a new one only if it has to be."""
@@ -109,8 +120,7 @@ class _ModuleWriter:
 
     def routine(self, function: Function) -> str:
         if function not in self.globals:
-            label = "".join(filter(str.isalnum, function.name.encode("ascii", "ignore").decode()))
-            self.globals[function] = name = f"@routine{len(self.globals)}.{label}"
+            self.globals[function] = name = f"@routine{len(self.globals)}"
             program = routine_program(function, self.target)
             body, out = program.function.body, _FunctionWriter(self, program.memory, has_env=False)
             out.prologue.append(f"  %scratch = alloca [{program.memory.shared_bytes} x i8], align 8")
@@ -121,7 +131,7 @@ class _ModuleWriter:
                 packed = out.let(f"insertvalue {type_} {packed}, {type_of(result)} {out.value(result)}, {position}")
             out.do(f"ret {type_} {packed}")
             parameters = ", ".join(f"{type_of(param)} {out.names[param]}" for param in body.params)
-            self.definitions.append(out.text(f"internal {type_} {name}({parameters})"))
+            self.definitions.append(out.text(f"{type_} {name}({parameters})"))
         return self.globals[function]
 
 
@@ -129,7 +139,7 @@ def _struct(atoms: Sequence[Atom]) -> str:
     return f"{{{', '.join(scalar_type(atom.dtype) for atom in atoms)}}}"
 
 
-class _FunctionWriter(Writer):
+class _FunctionWriter(ControlWriter):
     def __init__(self, module: _ModuleWriter, memory: MemoryPlan, has_env: bool = True) -> None:
         super().__init__(module.declarations)
         self.module, self.memory, self.has_env = module, memory, has_env
@@ -138,27 +148,23 @@ class _FunctionWriter(Writer):
     def write_program(self, program: Program) -> None:
         """An array's address is fetched for each statement that needs it, so that few are live at once."""
         params, count = program.function.body.params, program.num_args
-        homes: dict[Atom, str] = {
-            x: f"%args, i64 {k}" if k < count else f"%results, i64 {k - count}" for k, x in enumerate(params)
+        homes: dict[Atom, tuple[str, int]] = {
+            x: ("%args", k) if k < count else ("%results", k - count) for k, x in enumerate(params)
         }
         for stmt in program.function.body.stmts:
             for var in stmt.reads:
                 if (buffer := buffer_of(var)) in homes:
-                    self.names[var] = self.let(f"load ptr, ptr {self.let(f'getelementptr ptr, ptr {homes[buffer]}')}")
+                    self.names[var] = self.entry_of(*homes[buffer])
             self.statements([stmt])
         self.do("ret i32 0")
 
-    def statements(self, stmts: Sequence[Stmt]) -> None:
-        names = self.names
-        for stmt in stmts:
-            names.update(zip(stmt.outs, getattr(self, stmt.visitor)(stmt)))
+    def entry_of(self, pointers: str, position: int, first: bool = False) -> str:
+        let = self.let_first if first else self.let
+        return let(f"load ptr, ptr {let(f'getelementptr ptr, ptr {pointers}, i64 {position}')}")
 
-    def entry_of(self, pointers: str, position: int) -> str:
-        return self.let_first(f"load ptr, ptr {self.let_first(f'getelementptr ptr, ptr {pointers}, i64 {position}')}")
-
-    def from_env(self, item: Table | Symbol) -> str:
+    def from_env(self, item: Linked) -> str:
         environment = self.module.environment
-        return self.entry_of("%env", environment.setdefault(item, len(environment) + 1))
+        return self.entry_of("%env", environment.setdefault(item, len(environment) + 1), first=isinstance(item, Table))
 
     def pointer(self, array: Atom) -> str:
         if isinstance(array, Table) and array not in self.names:
@@ -199,113 +205,22 @@ class _FunctionWriter(Writer):
         write_write(self, stmt, self.pointer(stmt.args[0]))
         return ()
 
-    # Control
-
-    def _loop(self, carries: Sequence[Var], inits: Sequence[str], body: Block, going_on: int | str) -> list[str]:
-        """Runs `body` once, and again while its result at `going_on` is true or its counter is below `going_on`."""
-        before, head, after = self.label, self.fresh("loop"), self.fresh("after")
-        self.do(f"br label %{head}")
-        self.begin(head)
-        phis_at = len(self.lines)
-        self.names.update((carry, self.fresh()) for carry in carries)
-        self.statements(body.stmts)
-        following = [
-            self.value(x, carry.lanes) for x, carry in zip(body.results, carries[len(carries) - len(body.results) :])
-        ]
-        if isinstance(going_on, str):
-            following.insert(0, self.let(f"add nuw nsw i64 {self.names[carries[0]]}, 1"))
-            again = self.let(f"icmp ne i64 {following[0]}, {going_on}")
-        else:
-            again = following[going_on]
-        self.do(f"br i1 {again}, label %{head}, label %{after}")
-        self.lines[phis_at:phis_at] = [
-            f"  {self.names[carry]} = phi {type_of(carry)} [{init}, %{before}], [{value}, %{self.label}]"
-            for carry, init, value in zip(carries, inits, following)
-        ]
-        self.begin(after)
-        return following
-
-    def _merge(self, outs: Sequence[Var], arrivals: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
-        return [
-            self.let(f"phi {type_of(out)} {', '.join(f'[{values[k]}, %{label}]' for label, values in arrivals)}")
-            for k, out in enumerate(outs)
-        ]
-
-    def visit_range(self, stmt: Range) -> Sequence[str]:
-        start, stop, *inits = stmt.args
-        values = [self.value(init, param.lanes) for init, param in zip([start, *inits], stmt.body.params)]
-        return self._loop(stmt.body.params, values, stmt.body, self.value(stop))[1:]
-
-    def visit_while(self, stmt: While) -> Sequence[str]:
-        inits = [self.value(init, carry.lanes) for init, carry in zip(stmt.args, stmt.carries)]
-        skipped_from, enter, done = self.label, self.fresh("while"), self.fresh("done")
-        self.do(f"br i1 {inits[0]}, label %{enter}, label %{done}")
-        self.begin(enter)
-        last = self._loop(stmt.carries, inits, stmt.body, 0)
-        arrivals = [(skipped_from, inits), (self.label, last)]
-        self.do(f"br label %{done}")
-        self.begin(done)
-        return self._merge(stmt.outs, arrivals)
-
-    def visit_case(self, stmt: Case) -> Sequence[str]:
-        selector, type_ = self.value(stmt.args[0]), type_of(stmt.args[0])
-        labels, done = [self.fresh("case") for _ in stmt.blocks], self.fresh("done")
-        if stmt.args[0].dtype is BOOL and len(labels) == 2:
-            self.do(f"br i1 {selector}, label %{labels[1]}, label %{labels[0]}")
-        else:
-            numbered = labels[:-1][: stmt.args[0].dtype.hi + 1]
-            targets = " ".join(f"{type_} {number}, label %{label}" for number, label in enumerate(numbered))
-            self.do(f"switch {type_} {selector}, label %{labels[-1]} [{targets}]")
-        arrivals = []
-        for label, block in zip(labels, stmt.blocks):
-            self.begin(label)
-            self.statements(block.stmts)
-            values = [self.value(result, out.lanes) for result, out in zip(block.results, stmt.outs)]
-            arrivals.append((self.label, values))
-            self.do(f"br label %{done}")
-        self.begin(done)
-        return self._merge(stmt.outs, arrivals)
-
     # Calls
 
     def visit_apply(self, stmt: Apply) -> Sequence[str]:
-        lanes = stmt.outs[0].lanes
-        values = [self.value(arg, lanes) for arg in stmt.args]
-        if lanes == 1:
-            return self._call(stmt, values)
-        # A vector is passed to the scalar function a lane at a time.
-        before, head, after = self.label, self.fresh("lanes"), self.fresh("after")
-        lane, partial = self.fresh(), [self.fresh() for _ in stmt.outs]
-        self.do(f"br label %{head}")
-        self.begin(head)
-        phis_at = len(self.lines)
-        scalars = [
-            self.let(f"extractelement {vector_of(scalar_type(arg.dtype), lanes)} {value}, i32 {lane}")
-            for arg, value in zip(stmt.args, values)
-        ]
-        filled = [
-            self.let(f"insertelement {type_of(out)} {vector}, {scalar_type(out.dtype)} {result}, i32 {lane}")
-            for out, vector, result in zip(stmt.outs, partial, self._call(stmt, scalars))
-        ]
-        next_lane = self.let(f"add i32 {lane}, 1")
-        self.do(f"br i1 {self.let(f'icmp ne i32 {next_lane}, {lanes}')}, label %{head}, label %{after}")
-        self.lines[phis_at:phis_at] = [f"  {lane} = phi i32 [0, %{before}], [{next_lane}, %{head}]"] + [
-            f"  {vector} = phi {type_of(out)} [zeroinitializer, %{before}], [{result}, %{head}]"
-            for out, vector, result in zip(stmt.outs, partial, filled)
-        ]
-        self.begin(after)
-        return filled
+        return self.lane_by_lane(stmt, partial(self._call, stmt))
 
     def _call(self, stmt: Apply, values: Sequence[str]) -> list[str]:
         type_, args = _struct(stmt.outs), [f"{scalar_type(x.dtype)} {value}" for x, value in zip(stmt.args, values)]
-        packed = self.let(f"call {type_} {self.module.routine(stmt.function)}({', '.join(args)})")
+        callee = self.from_env(stmt.function) if self.has_env else self.module.routine(stmt.function)
+        packed = self.let(f"call {type_} {callee}({', '.join(args)})")
         return [self.let(f"extractvalue {type_} {packed}, {position}") for position in range(len(stmt.outs))]
 
     def call_ours(self, name: str, scratch: str, args: str) -> str:
         """Returns the status, after passing it on if it is a failure and this function can."""
         status = self.let(f"call i32 {name}(ptr {scratch}, ptr {self.workers}, ptr %env, i64 {self.mode}, {args})")
         if self.may_fail:
-            self._return_unless_zero(status)
+            self.return_unless_zero(status)
         return status
 
     def visit_invoke(self, stmt: Invoke) -> Sequence[str]:
@@ -316,7 +231,7 @@ class _FunctionWriter(Writer):
         ]
         if isinstance(callee, Program):
             *arrays, scratch = pointers
-            self._store_all(["ptr"] * len(arrays), arrays, self.exchange(["ptr"] * len(arrays)))
+            self.store_all(["ptr"] * len(arrays), arrays, self.exchange(["ptr"] * len(arrays)))
             results = self.let(f"getelementptr ptr, ptr %exchange, i64 {callee.num_args}")
             self.call_ours(self.module.program(callee), scratch, f"ptr %exchange, ptr {results}")
             return ()
@@ -325,50 +240,26 @@ class _FunctionWriter(Writer):
         self.do(f"call void {self.from_env(callee)}({', '.join(f'ptr {pointer}' for pointer in pointers)})")
         if callee.may_fail:
             set_mode(self, target, flushing_mode(target))
-            self._return_unless_zero(self.let(f"load i32, ptr {pointers[0]}"))
+            self.return_unless_zero(self.let(f"load i32, ptr {pointers[0]}"))
         return ()
-
-    def _return_unless_zero(self, status: str) -> None:
-        failed, passed = self.fresh("failed"), self.fresh("passed")
-        self.do(f"br i1 {self.let(f'icmp ne i32 {status}, 0')}, label %{failed}, label %{passed}")
-        self.begin(failed)
-        self.do(f"ret i32 {status}")
-        self.begin(passed)
 
     def _captured(self, stmt: Stmt, inner: Writer) -> list[Var]:
         """What a function made from the statement must be given. Constants it can simply repeat."""
         inner.names.update((var, self.names[var]) for var in stmt.reads if type(var.stmt) is Iota)
         return [var for var in stmt.reads if type(var.stmt) is not Iota]
 
-    def _fields(self, types: Sequence[str], structure: str) -> Iterator[str]:
-        """The address of each field of a packed structure."""
-        offset = 0
-        for type_ in types:
-            yield self.let(f"getelementptr i8, ptr {structure}, i64 {offset}")
-            offset += bytes_of(type_)
-
-    def _store_all(self, types: Sequence[str], values: Sequence[str], structure: str) -> None:
-        for type_, value, field in zip(types, values, self._fields(types, structure)):
-            self.do(f"store {type_} {value}, ptr {field}, align 1")
-
-    def _load_all(self, types: Sequence[str], structure: str) -> list[str]:
-        return [self.let(f"load {t}, ptr {field}, align 1") for t, field in zip(types, self._fields(types, structure))]
-
     def visit_parallel(self, stmt: Parallel) -> Sequence[str]:
         task = _FunctionWriter(self.module, self.memory)
         captured = self._captured(stmt, task)
         types = ["ptr", "ptr", *map(type_of, captured)]
-        self._store_all(types, ["%env", self.workers, *map(self.names.__getitem__, captured)], self.exchange(types))
-        env, workers = (
-            task.let_first(f"load ptr, ptr {task.let_first(f'getelementptr ptr, ptr %context, i64 {k}')}")
-            for k in (0, 1)
-        )
+        self.store_all(types, ["%env", self.workers, *map(self.names.__getitem__, captured)], self.exchange(types))
+        env, workers = (task.entry_of("%context", position, first=True) for position in (0, 1))
         task.prologue += [
             f"  %env = getelementptr i8, ptr {env}, i64 0",
             f"  %scratch = getelementptr [{self.memory.worker_bytes} x i8], ptr {workers}, i64 %worker",
         ]
         task.names.update(
-            zip([*stmt.body.params, *captured], ["%begin", "%end", *task._load_all(types, "%context")[2:]])
+            zip([*stmt.body.params, *captured], ["%begin", "%end", *task.load_all(types, "%context")[2:]])
         )
         task.workers, task.mode, task.may_fail = "null", "0", False
         task.statements(stmt.body.stmts)
@@ -383,8 +274,8 @@ class _FunctionWriter(Writer):
         inner.names.update((var, inner.fresh()) for var in captured)
         parameters, args = ("".join(f", {type_of(x)} {each.names[x]}" for x in captured) for each in (inner, self))
         inner.statements(stmt.body.stmts)
-        inner._store_all(types, [inner.names[out] for out in stmt.outs], "%outs")
+        inner.store_all(types, [inner.names[out] for out in stmt.outs], "%outs")
         inner.do("ret i32 0")
         name = self.module.define(inner, "i32", "segment", f"{_COMMON_PARAMETERS}, ptr %outs{parameters}")
         self.call_ours(name, "%scratch", f"ptr {self.exchange(types)}{args}")
-        return self._load_all(types, "%exchange")
+        return self.load_all(types, "%exchange")

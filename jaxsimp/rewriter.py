@@ -13,6 +13,7 @@ from jaxsimp.simp_ir import (
     Block,
     Call,
     Case,
+    Const,
     External,
     Fold,
     For,
@@ -67,7 +68,14 @@ class Rewriter:
         return (self.emitter.prim(stmt.op, *args, dtype=stmt.outs[0].dtype),)
 
     def visit_apply(self, stmt: Apply) -> Sequence[Atom]:
-        return self.emitter.apply(stmt.function, self.operands(stmt.args))
+        args = self.operands(stmt.args)
+        if all(type(arg) is Const for arg in args):
+            # Folding the function's own body gives the very bits that running it would.
+            scratch = Emitter()
+            results = scratch.block((), partial(call_inline, scratch, stmt.function, *args)).results
+            if all(type(result) is Const for result in results):
+                return results
+        return self.emitter.apply(stmt.function, args)
 
     def visit_call(self, stmt: Call) -> Sequence[Atom]:
         return self.emitter.call(stmt.function, self.operands(stmt.args))

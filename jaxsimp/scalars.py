@@ -119,11 +119,30 @@ def evaluate(op: str, args: Sequence[Const], dtype: DType) -> Const | None:
             if dtype.is_integer and not math.isfinite(values[0]):
                 return None
             result = np.array(values[0], args[0].dtype.numpy).astype(dtype.numpy) if dtype.is_float else values[0]
+        elif op == "fma":
+            result = _fused_multiply_add(values[0], values[1], values[2], dtype)
         elif (function := OPS[op].evaluate) is not None:
             result = function(*values)
         else:
             return None
     return flush(const(result, dtype))
+
+
+def _fused_multiply_add(x: float, y: float, z: float, dtype: DType) -> float:
+    if not (math.isfinite(x) and math.isfinite(y) and math.isfinite(z)):
+        return z if math.isfinite(x) and math.isfinite(y) else x * y + z
+    exact = Fraction(x) * Fraction(y) + Fraction(z)
+    if exact == 0:
+        return x * y + z  # for the sign
+    try:
+        nearest = float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+    if dtype is F32 and nearest != exact and not struct.pack("<d", nearest)[0] & 1:
+        return math.nextafter(
+            nearest, math.inf if exact > nearest else -math.inf
+        )  # an odd last bit rounds again safely
+    return nearest
 
 
 def _flush(x: Const) -> Const:

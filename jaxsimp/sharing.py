@@ -8,6 +8,7 @@ from jaxsimp.concrete import Jaxpr
 
 MIN_EQUATIONS = 24  # a smaller body gains more from fusing with its callers
 MIN_SAVED_EQUATIONS = 2000
+WEIGHTS = {"fft": 1000, "sort": 300}  # these expand to long code that fuses with nothing
 
 
 def shared_bodies(program: Jaxpr) -> list[Jaxpr]:
@@ -17,7 +18,8 @@ def shared_bodies(program: Jaxpr) -> list[Jaxpr]:
     shared: list[Jaxpr] = []
     sizes: dict[Jaxpr, int] = {}
     for jaxpr, inner in callees.items():
-        size = len(jaxpr.eqns) + sum(count * sizes[callee] for callee, count in inner.items())
+        size = sum(WEIGHTS.get(eqn.primitive, 1) for eqn in jaxpr.eqns)
+        size += sum(count * sizes[callee] for callee, count in inner.items())
         if size >= MIN_EQUATIONS and (sites[jaxpr] - 1) * size >= MIN_SAVED_EQUATIONS:
             shared.append(jaxpr)
             size = 1

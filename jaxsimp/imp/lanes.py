@@ -17,7 +17,7 @@ from jaxsimp.imp.ir import alloc as allocate
 from jaxsimp.imp.ir import snapshot as take_snapshot
 from jaxsimp.index import Index
 from jaxsimp.scalars import FALSE, TRUE, const
-from jaxsimp.simp_ir import Apply, Atom, Block, Case, Const, Fold, InRange, Ordinal, Prim, Table, Var, While
+from jaxsimp.simp_ir import Apply, Atom, Block, Case, Const, Fold, For, InRange, Load, Ordinal, Prim, Table, Var, While
 
 SPECULATED_STATEMENTS = 12  # a branch this short is cheaper to run than to test for
 
@@ -28,11 +28,14 @@ class LaneRewriter(ImpRewriter):
         self.width = 1
         self.lane = Index(0)
         self.varying: frozenset[Var] = frozenset()
+        self.outside: Sequence[Var] = ()
         self.mask: Atom = TRUE
         self.lane_buffers: dict[Atom, Atom] = {}  # each with the mask under which it was allocated
 
-    def in_lanes(self, width: int, varying: frozenset[Var], build: Callable[[], Sequence[Atom]]) -> Sequence[Atom]:
-        self.width, self.varying = width, varying
+    def in_lanes(
+        self, loop: For, width: int, varying: frozenset[Var], build: Callable[[], Sequence[Atom]]
+    ) -> Sequence[Atom]:
+        self.width, self.varying, self.outside = width, varying, loop.reads
         if width > 1:
             (iota,) = self.emitter.shared((Iota, width), lambda: self.emitter.emit(Iota(()), [(I32, (), width)]))
             iota.lo, iota.hi = 0, width - 1
@@ -70,16 +73,36 @@ class LaneRewriter(ImpRewriter):
         return self.emitter.emit(AnyLane([mask]), [(BOOL, (), 1)])[0] if mask.lanes > 1 else mask
 
     def visit_prim(self, stmt: Prim) -> Sequence[Atom]:
+        better = None
+        if self.width > 1 and stmt.op in ("div", "rem", "select"):
+            better = self._chosen_load(stmt) if stmt.op == "select" else self._division_in_floats(stmt)
+        return [better] if better else super().visit_prim(stmt)
+
+    def _chosen_load(self, stmt: Prim) -> Atom | None:
+        """A choice between two rows of one array, as at the seam of a `roll`, is a choice of address."""
+        condition, yes, no = self.env.get(stmt.args[0], stmt.args[0]), stmt.args[1].stmt, stmt.args[2].stmt
+        if type(condition) is Const or condition.lanes > 1 or not (type(yes) is Load and type(no) is Load):
+            return None
+        (array, first), (other, second) = self.operands(yes.args), self.operands(no.args)
+        if array is not other or not is_varying(first) or is_varying(distance := first - second):
+            return None
+        # An array from inside the vector loop may have been overwritten since the two loads.
+        if (
+            yes.args[0] not in self.outside
+            or (condition.level | distance.level).bit_length() >= first.level.bit_length()
+        ):
+            return None
+        shift = self.emitter.prim("select", condition, number(self.emitter, distance), const(0, I64))
+        return self.load(array, [second + self.emitter.as_index(shift).clamp(min(distance.lo, 0), max(distance.hi, 0))])
+
+    def _division_in_floats(self, stmt: Prim) -> Atom | None:
         """CPUs divide integers only one at a time, but a float with twice the bits gives the exact quotient."""
-        dtype, prim = stmt.outs[0].dtype, self.emitter.prim
-        if not (self.width > 1 and stmt.op in ("div", "rem") and dtype.is_integer and dtype.bits <= 32):
-            return super().visit_prim(stmt)
-        x, y = self.operands(stmt.args)
-        if type(y) is Const or max(x.lanes, y.lanes) == 1:
-            return super().visit_prim(stmt)
+        (x, y), dtype, prim = self.operands(stmt.args), stmt.outs[0].dtype, self.emitter.prim
+        if dtype.is_float or dtype.bits > 32 or type(y) is Const or max(x.lanes, y.lanes) == 1:
+            return None
         exact = F64 if dtype.bits == 32 else F32
         quotient = prim("convert", prim("div", *(prim("convert", z, dtype=exact) for z in (x, y))), dtype=dtype)
-        return [quotient if stmt.op == "div" else prim("sub", x, prim("mul", quotient, y))]
+        return quotient if stmt.op == "div" else prim("sub", x, prim("mul", quotient, y))
 
     # Indices and memory
 

@@ -1,7 +1,5 @@
 """Takes optimised SimpIR through the imperative stages, to a program that only has to be spelled in LLVM."""
 
-from functools import lru_cache
-
 from jaxsimp.cost import work
 from jaxsimp.imp.bufferize import bufferize, bufferize_routine
 from jaxsimp.imp.interleave import interleave_writes
@@ -28,7 +26,6 @@ def to_program(function: Function, target: Target, threads: bool = True) -> Prog
     return programs[function]
 
 
-@lru_cache(maxsize=256)
 def routine_program(function: Function, target: Target) -> Program:
     """For a function on scalars that is called and not copied."""
     lowered = prune(vectorize(prune(bufferize_routine(function)), target, threads=False))

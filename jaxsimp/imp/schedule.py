@@ -26,6 +26,7 @@ class Plan:
     cost: float  # of the whole loop on one thread
     width: int = 1
     varying: frozenset[Var] = frozenset()  # what differs between lanes
+    granule: int = 1  # a last, partial vector may as well be a multiple of this
     is_threaded: bool = False
 
 
@@ -157,7 +158,7 @@ class _VectorLoop:
         cost += len(self.loop.outs) * (registers + 3 * (min(width, self.native) - 1).bit_length())
         if self.local_bytes * width > LANE_MEMORY_BYTES:
             cost *= 3
-        return Plan(cost, width, self.varying)
+        return Plan(cost, width, self.varying, self.native)
 
     def _price(self, block: Block, width: int, registers: int) -> float:
         total = 0.0

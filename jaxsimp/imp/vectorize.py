@@ -77,16 +77,16 @@ class _Vectorizer(LaneRewriter):
             )
 
         count = whole + bool(overlaps_in_loop)
-        results = self.in_lanes(width, plan.varying, partial(self._loop, loop, plan, count, step))
+        results = self.in_lanes(loop, width, plan.varying, partial(self._loop, loop, plan, count, step))
         if overlaps_in_loop or not left_over:
             return results
         if may_overlap and not loop.reductions:
-            left_over = min(1 << (left_over - 1).bit_length(), width)
+            left_over = min(1 << (left_over - 1).bit_length(), ceil(left_over / plan.granule) * plan.granule, width)
 
         def tail() -> Sequence[Atom]:
             return self._across_lanes(loop, self._step(loop, size - left_over + self.lane, *_neutrals(loop)))
 
-        return self._combine(loop, results, self.in_lanes(left_over, plan.varying, tail))
+        return self._combine(loop, results, self.in_lanes(loop, left_over, plan.varying, tail))
 
     def _step(self, loop: For, index: Index, *accumulators: Atom) -> Sequence[Atom]:
         inner = _continued_by(loop)

@@ -1,7 +1,7 @@
 """The text of one LLVM function, as it is being written. Text is many times faster to make than `llvmlite.ir`."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from jaxsimp.dtypes import BOOL, DType
 from jaxsimp.simp_ir import Atom, Const
@@ -111,6 +111,20 @@ class Writer:
             return self.let(call)
         self.do(call)
         return ""
+
+    def _fields(self, types: Sequence[str], structure: str) -> Iterator[str]:
+        """The address of each of the values that a call passes in memory."""
+        offset = 0
+        for type_ in types:
+            yield self.let(f"getelementptr i8, ptr {structure}, i64 {offset}")
+            offset += bytes_of(type_)
+
+    def store_all(self, types: Sequence[str], values: Sequence[str], structure: str) -> None:
+        for type_, value, field in zip(types, values, self._fields(types, structure)):
+            self.do(f"store {type_} {value}, ptr {field}, align 1")
+
+    def load_all(self, types: Sequence[str], structure: str) -> list[str]:
+        return [self.let(f"load {t}, ptr {field}, align 1") for t, field in zip(types, self._fields(types, structure))]
 
     def text(self, header: str) -> str:
         exchange = [f"  %exchange = alloca [{self._exchange_bytes} x i8], align 8"] if self._exchange_bytes else []

@@ -27,8 +27,10 @@ from jaxsimp.simp_ir import (
     Fold,
     For,
     Function,
+    InRange,
     Load,
     Ordinal,
+    Prim,
     Stack,
     Stmt,
     Update,
@@ -126,6 +128,11 @@ class _Producer:
         return inlined <= stored + traffic * out.size + loads
 
 
+def _is_edge_test(stmt: Stmt) -> bool:
+    is_both = type(stmt) is Prim and stmt.op == "and" and type(stmt.args[-1].stmt) is InRange
+    return type(stmt) is InRange or is_both
+
+
 def _divides(load: Load) -> bool:
     return any(isinstance(term, Div | Mod) for index in load.args[1:] for term in index.compounds())
 
@@ -198,10 +205,9 @@ class _Uses:
             return None
         stmts = [stmt for level in levels for stmt in level]
         is_view = all(type(stmt) in (Load, Ordinal) for stmt in stmts) and len(stmts) <= 1
-        outer_cost = sum(map(work, levels[:-1]))
-        return _Producer(
-            loop, times, self.position, work(levels[-1]), outer_cost, is_view, as_contraction(loop) is not None
-        )
+        # The tests at the edges of a padded array cost nothing once the loop is split there.
+        *outer_costs, cost = (work(stmt for stmt in level if not _is_edge_test(stmt)) for level in levels)
+        return _Producer(loop, times, self.position, cost, sum(outer_costs), is_view, as_contraction(loop) is not None)
 
     def _escape(self, operands: Sequence[Any]) -> None:
         for operand in operands:

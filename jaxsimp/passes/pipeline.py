@@ -11,6 +11,7 @@ from jaxsimp.passes.merge import merge_loops
 from jaxsimp.passes.privatize import privatize
 from jaxsimp.passes.prune import prune
 from jaxsimp.passes.reorder import read_before_overwriting, sink_into_branches
+from jaxsimp.passes.rows import update_by_rows
 from jaxsimp.passes.stream import stream_columns
 from jaxsimp.passes.unbatch import unbatch
 from jaxsimp.passes.unroll import unroll_inner, unroll_tiny
@@ -22,6 +23,7 @@ Pass = Callable[[Function], Function]
 PIPELINE: list[Pass] = [
     use_half_instructions,
     unroll_tiny,
+    update_by_rows,
     sink_into_branches,
     read_before_overwriting,
     inline_once,

@@ -1,17 +1,19 @@
 """Makes a Python callable from a kernel's object code."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NoReturn
 
 from jaxsimp.concrete import ArrayType
 from jaxsimp.effects import Callback
 from jaxsimp.elements.values import is_key
 from jaxsimp.imp.ir import Program
+from jaxsimp.lower_llvm import Linked, lower_routine
 from jaxsimp.runtime import jit
 from jaxsimp.runtime.arguments import Converter, array_spec
 from jaxsimp.runtime.entry import make_entry
 from jaxsimp.runtime.pool import num_threads, parallel_for_address
-from jaxsimp.simp_ir import Symbol, Table
+from jaxsimp.simp_ir import Function, Symbol, Table
 
 _TOKEN = ArrayType("int32", ())
 
@@ -29,20 +31,30 @@ def _raise_callback_error() -> NoReturn:
     raise RuntimeError("the compiled program failed")
 
 
+@cache
+def _compiled_routine(function: Function) -> Any:
+    return jit.load(jit.to_object(lower_routine(function, jit.host()), jit.host()), "routine0")
+
+
+def _address_of(item: Linked) -> int:
+    if isinstance(item, Symbol):
+        return item.address()
+    return int(item.value.ctypes.data if isinstance(item, Table) else _compiled_routine(item)["routine0"])
+
+
 def load_kernel(
     code: bytes,
     program: Program,
-    environment: Sequence[Table | Symbol],
+    environment: Sequence[Linked],
     inputs: Sequence[ArrayType],
     outputs: Sequence[ArrayType],
 ) -> Callable[..., Any]:
     library, converter = jit.load(code, "kernel"), Converter(inputs)
-    addresses = [item.value.ctypes.data if isinstance(item, Table) else item.address() for item in environment]
     results = [*outputs, *(type_ for type_ in inputs if type_.is_ref)]
     results += [_TOKEN] * (len(program.function.body.params) - program.num_args - len(results))
     entry = make_entry(
         kernel=library["kernel"],
-        env=[parallel_for_address(), *addresses],
+        env=[parallel_for_address(), *map(_address_of, environment)],
         scratch_bytes=program.memory.total_bytes(num_threads()),
         args=converter.specs,
         results=[array_spec(type_) for type_ in results],
@@ -53,6 +65,17 @@ def load_kernel(
     )
     is_plain = len(results) == len(outputs) and not any(is_key(type_.dtype) for type_ in outputs)
     return entry if is_plain else _with_jax_values(entry, inputs, results, len(outputs))
+
+
+def with_captured_refs(call: Callable[..., Any], num_args: int, refs: Sequence[Any]) -> Callable[..., Any]:
+    """Passes the refs that a program closed over, after the caller's arguments."""
+
+    def closure(*args: Any) -> Any:
+        if len(args) != num_args:
+            raise TypeError(f"the program takes {num_args} arguments, but was given {len(args)}")
+        return call(*args, *refs)
+
+    return closure
 
 
 def _with_jax_values(
@@ -71,6 +94,8 @@ def _with_jax_values(
             if position < len(args) and not isinstance(args[position], jax.Ref):
                 given = type(args[position]).__name__
                 raise TypeError(f"argument {position} is a {given}, but the program takes {inputs[position]}")
+        if len(args) == len(inputs) and len({id(args[position]) for position in refs}) < len(refs):
+            raise ValueError("a ref is passed twice, or is both passed and closed over")
         arrays = entry(*args) if len(results) != 1 else (entry(*args),)
         values = [jax.random.wrap_key_data(array, impl=impl) if impl else array for array, impl in zip(arrays, impls)]
         for position, value in zip(refs, values[num_outputs:]):

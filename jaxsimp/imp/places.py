@@ -1,0 +1,209 @@
+"""Where arrays live. A result is built where it has to end up, or in the memory of an operand that dies."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from math import ceil, prod
+from typing import Any
+
+from jaxsimp.imp.ir import alloc, for_each, snapshot, store
+from jaxsimp.imp.lifetimes import LifetimeCache, Lifetimes
+from jaxsimp.index import Index, linear_combination, row_major_strides
+from jaxsimp.rewriter import Rewriter
+from jaxsimp.simp_ir import Atom, Blank, Block, Fold, For, Operand, Shape, Stack, Table, Var, While
+
+MIN_COMPONENT_LENGTH, MAX_COMPONENTS = 64, 36
+
+
+@dataclass(frozen=True)
+class View:
+    buffer: Atom
+    offset: Index
+    shape: Shape
+    strides: tuple[int, ...]
+    contents: Atom | None = field(default=None, compare=False)  # what to load from, once it has been written
+
+    @staticmethod
+    def whole(buffer: Atom, shape: Shape) -> View:
+        return View(buffer, Index(0), shape, row_major_strides(shape), buffer)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.strides == row_major_strides(self.shape)
+
+    def at(self, indices: Sequence[Index]) -> Index:
+        return linear_combination([(self.offset, 1), *zip(indices, self.strides)])
+
+    def row(self, index: Index, axis: int = 0) -> View:
+        shape, strides = (each[:axis] + each[axis + 1 :] for each in (self.shape, self.strides))
+        return View(self.buffer, self.offset + index * self.strides[axis], shape, strides)
+
+
+@dataclass
+class _Frame:
+    """The block that is being lowered."""
+
+    lifetimes: Lifetimes
+    lent: Collection[Atom]  # arrays from outside that it may overwrite
+    wishes: dict[Atom, tuple[View, int]]  # where an array should be built, and until when that place is busy
+
+    def owns(self, array: Atom) -> bool:
+        return array in self.lifetimes.defined_at or array in self.lent
+
+
+class PlacingRewriter(Rewriter):
+    """Its environment maps arrays to views."""
+
+    frame: _Frame
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lifetimes = LifetimeCache()
+
+    # Blocks
+
+    def inline(self, block: Block, *args: Operand) -> Sequence[Operand]:
+        return self.place(block, args, [None] * len(block.results))
+
+    def place(
+        self,
+        block: Block,
+        args: Sequence[Operand],
+        destinations: Sequence[View | None],
+        occupants: Sequence[Atom | None] = (),
+        lent: Collection[Atom] = (),
+    ) -> list[Operand]:
+        """Lowers a block, leaves results in their destinations, and returns those that have none.
+
+        `occupants` are the arrays that the first destinations hold as the block starts.
+        """
+        outer, lifetimes = getattr(self, "frame", None), self.lifetimes[block]
+        self.frame = _Frame(lifetimes, lent, _wishes(block, lifetimes, destinations, occupants))
+        results = super().inline(block, *args)
+        self._move([(value, place) for value, place in zip(results, destinations) if place and value != place])
+        if outer:
+            self.frame = outer
+        return [value for value, place in zip(results, destinations) if place is None]
+
+    def _move(self, moves: list[tuple[Any, View]]) -> None:
+        """Makes all the moves as if at once."""
+        written = {place.buffer for _, place in moves}
+        for position, (value, place) in enumerate(moves):
+            if isinstance(value, View) and value.buffer in written and _may_overlap(value, moves):
+                moves[position] = self.copied(value, self.allocate(place.buffer, value.shape)), place
+        for value, place in moves:
+            self.copy(value, place)
+
+    # Memory
+
+    def load(self, array: Any, indices: Sequence[Index]) -> Atom:
+        view = self.view(array)
+        assert view.contents is not None
+        return self.emitter.load(view.contents, [view.at(indices)])
+
+    def view(self, array: View | Table) -> View:
+        if isinstance(array, View):
+            return array
+        self.env[array] = view = View.whole(Table(array.value.reshape(-1), array.dtype), array.shape)
+        return view
+
+    def allocate(self, like: Atom, shape: Shape) -> View:
+        return View.whole(alloc(self.emitter, like.dtype, prod(shape)), shape)
+
+    def allocate_for(self, array: Atom, copies: Shape = ()) -> View:
+        """A long array of tiny rows is kept a component at a time, so that vectors of each are contiguous."""
+        if not _is_made_by_components(array):
+            return self.allocate(array, (*copies, *array.shape))
+        length, *row = array.shape
+        stored = self.allocate(array, (*copies, *row, ceil(length / 32) * 32 + 16))
+        *leading, _ = stored.strides
+        return replace(
+            stored, shape=(*copies, *array.shape), strides=(*leading[: len(copies)], 1, *leading[len(copies) :])
+        )
+
+    def written(self, view: View) -> View:
+        return replace(view, contents=snapshot(self.emitter, view.buffer))
+
+    def copy(self, value: Any, place: View) -> None:
+        """A scalar fills the place."""
+
+        def element(*i: Index) -> None:
+            store(self.emitter, place.buffer, place.at(i), self.load(value, i) if value.shape else value)
+
+        for_each(self.emitter, place.shape, element)
+
+    def copied(self, value: Any, place: View) -> View:
+        self.copy(value, place)
+        return self.written(place)
+
+    def fresh(self, out: Var) -> View:
+        """Memory for `out` that holds nothing of use."""
+        place, busy_until = self.frame.wishes.get(out, (None, 0))
+        if place and busy_until < self.frame.lifetimes.defined_at[out]:
+            return place
+        return self.allocate_for(out)
+
+    def inherited(self, out: Var) -> View | None:
+        """The memory of the operand that `out` may overwrite."""
+        source = self.frame.lifetimes.source.get(out)
+        return self.env[source] if source and self.frame.owns(source) else None
+
+    def initialised(self, out: Var, initial: Atom, place: View | None = None) -> View:
+        """Memory for `out` that holds `initial` and may be overwritten."""
+        if place is None and (inherited := self.inherited(out)):
+            return inherited
+        place = place or self.fresh(out)
+        if type(initial.stmt) is not Blank:
+            self.copy(self.env.get(initial, initial), place)
+        return place
+
+    def outs(self, places: Sequence[View | None], scalars: Sequence[Atom]) -> list[Any]:
+        remaining = iter(scalars)
+        return [self.written(place) if place else next(remaining) for place in places]
+
+
+def _is_made_by_components(array: Atom) -> bool:
+    if array.ndim < 2 or array.shape[0] < MIN_COMPONENT_LENGTH or not 1 < prod(array.shape[1:]) <= MAX_COMPONENTS:
+        return False
+    stmt = array.stmt
+    if not isinstance(stmt, For | Fold | While) or array not in stmt.outs:
+        return False
+    position = stmt.outs.index(array)
+    result = stmt.body.results[position]
+    if isinstance(stmt, For):
+        return type(result.stmt) is Stack and position >= stmt.num_reduced and not any(stmt.axes)
+    return position < len(stmt.args) and _is_made_by_components(result)
+
+
+def _wishes(
+    block: Block, lifetimes: Lifetimes, destinations: Sequence[View | None], occupants: Sequence[Atom | None]
+) -> dict[Atom, tuple[View, int]]:
+    """Passes each destination back from its result to the arrays that are built in the same memory."""
+    pending = [
+        (result, place, lifetimes.busy_until(occupant) if occupant else -1)
+        for result, place, occupant in zip(block.results, destinations, [*occupants, *[None] * len(destinations)])
+        if place and place.shape
+    ][::-1]
+    wishes: dict[Atom, tuple[View, int]] = {}
+    while pending:
+        array, place, busy_until = pending.pop()
+        if array in wishes or array not in lifetimes.defined_at:
+            continue
+        wishes[array] = place, busy_until
+        if array in lifetimes.source:
+            pending.append((lifetimes.source[array], place, busy_until))
+        elif type(array.stmt) is Stack and array.ndim > 1:
+            for position, row in enumerate(array.stmt.args):
+                if lifetimes.last_use.get(row) == lifetimes.defined_at[array]:
+                    pending.append((row, place.row(Index(position)), busy_until))
+    return wishes
+
+
+def _may_overlap(value: View, moves: Sequence[tuple[Any, View]]) -> bool:
+    """Two places of one shape in one buffer, such as the halves of a carry, are either the same or disjoint."""
+    return any(
+        place.buffer is value.buffer
+        and (place == value or (place.shape, place.strides) != (value.shape, value.strides))
+        for _, place in moves
+    )

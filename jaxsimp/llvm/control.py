@@ -1,0 +1,117 @@
+"""Loops and branches, as basic blocks and phis."""
+
+from collections.abc import Callable, Sequence
+
+from jaxsimp.dtypes import BOOL
+from jaxsimp.imp.ir import Range
+from jaxsimp.llvm.writer import Writer, scalar_type, type_of, vector_of
+from jaxsimp.simp_ir import Block, Case, Stmt, Var, While
+
+
+class ControlWriter(Writer):
+    """A subclass visits the other statements."""
+
+    def statements(self, stmts: Sequence[Stmt]) -> None:
+        names = self.names
+        for stmt in stmts:
+            names.update(zip(stmt.outs, getattr(self, stmt.visitor)(stmt)))
+
+    def _loop(self, carries: Sequence[Var], inits: Sequence[str], body: Block, going_on: int | str) -> list[str]:
+        """Runs `body` once, and again while its result at `going_on` is true or its counter is below `going_on`."""
+        before, head, after = self.label, self.fresh("loop"), self.fresh("after")
+        self.do(f"br label %{head}")
+        self.begin(head)
+        phis_at = len(self.lines)
+        self.names.update((carry, self.fresh()) for carry in carries)
+        self.statements(body.stmts)
+        following = [
+            self.value(x, carry.lanes) for x, carry in zip(body.results, carries[len(carries) - len(body.results) :])
+        ]
+        if isinstance(going_on, str):
+            following.insert(0, self.let(f"add nuw nsw i64 {self.names[carries[0]]}, 1"))
+            again = self.let(f"icmp ne i64 {following[0]}, {going_on}")
+        else:
+            again = following[going_on]
+        self.do(f"br i1 {again}, label %{head}, label %{after}")
+        self.lines[phis_at:phis_at] = [
+            f"  {self.names[carry]} = phi {type_of(carry)} [{init}, %{before}], [{value}, %{self.label}]"
+            for carry, init, value in zip(carries, inits, following)
+        ]
+        self.begin(after)
+        return following
+
+    def _merge(self, outs: Sequence[Var], arrivals: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
+        return [
+            self.let(f"phi {type_of(out)} {', '.join(f'[{values[k]}, %{label}]' for label, values in arrivals)}")
+            for k, out in enumerate(outs)
+        ]
+
+    def visit_range(self, stmt: Range) -> Sequence[str]:
+        start, stop, *inits = stmt.args
+        values = [self.value(init, param.lanes) for init, param in zip([start, *inits], stmt.body.params)]
+        return self._loop(stmt.body.params, values, stmt.body, self.value(stop))[1:]
+
+    def visit_while(self, stmt: While) -> Sequence[str]:
+        inits = [self.value(init, carry.lanes) for init, carry in zip(stmt.args, stmt.carries)]
+        skipped_from, enter, done = self.label, self.fresh("while"), self.fresh("done")
+        self.do(f"br i1 {inits[0]}, label %{enter}, label %{done}")
+        self.begin(enter)
+        last = self._loop(stmt.carries, inits, stmt.body, 0)
+        arrivals = [(skipped_from, inits), (self.label, last)]
+        self.do(f"br label %{done}")
+        self.begin(done)
+        return self._merge(stmt.outs, arrivals)
+
+    def visit_case(self, stmt: Case) -> Sequence[str]:
+        selector, type_ = self.value(stmt.args[0]), type_of(stmt.args[0])
+        labels, done = [self.fresh("case") for _ in stmt.blocks], self.fresh("done")
+        if stmt.args[0].dtype is BOOL and len(labels) == 2:
+            self.do(f"br i1 {selector}, label %{labels[1]}, label %{labels[0]}")
+        else:
+            numbered = labels[:-1][: stmt.args[0].dtype.hi + 1]
+            targets = " ".join(f"{type_} {number}, label %{label}" for number, label in enumerate(numbered))
+            self.do(f"switch {type_} {selector}, label %{labels[-1]} [{targets}]")
+        arrivals = []
+        for label, block in zip(labels, stmt.blocks):
+            self.begin(label)
+            self.statements(block.stmts)
+            values = [self.value(result, out.lanes) for result, out in zip(block.results, stmt.outs)]
+            arrivals.append((self.label, values))
+            self.do(f"br label %{done}")
+        self.begin(done)
+        return self._merge(stmt.outs, arrivals)
+
+    def return_unless_zero(self, status: str) -> None:
+        failed, passed = self.fresh("failed"), self.fresh("passed")
+        self.do(f"br i1 {self.let(f'icmp ne i32 {status}, 0')}, label %{failed}, label %{passed}")
+        self.begin(failed)
+        self.do(f"ret i32 {status}")
+        self.begin(passed)
+
+    def lane_by_lane(self, stmt: Stmt, call: Callable[[Sequence[str]], Sequence[str]]) -> Sequence[str]:
+        """Does a statement on vectors with `call`, which does it on scalars."""
+        lanes = stmt.outs[0].lanes
+        values = [self.value(arg, lanes) for arg in stmt.args]
+        if lanes == 1:
+            return call(values)
+        before, head, after = self.label, self.fresh("lanes"), self.fresh("after")
+        lane, partial = self.fresh(), [self.fresh() for _ in stmt.outs]
+        self.do(f"br label %{head}")
+        self.begin(head)
+        phis_at = len(self.lines)
+        scalars = [
+            self.let(f"extractelement {vector_of(scalar_type(arg.dtype), lanes)} {value}, i32 {lane}")
+            for arg, value in zip(stmt.args, values)
+        ]
+        filled = [
+            self.let(f"insertelement {type_of(out)} {vector}, {scalar_type(out.dtype)} {result}, i32 {lane}")
+            for out, vector, result in zip(stmt.outs, partial, call(scalars))
+        ]
+        next_lane = self.let(f"add i32 {lane}, 1")
+        self.do(f"br i1 {self.let(f'icmp ne i32 {next_lane}, {lanes}')}, label %{head}, label %{after}")
+        self.lines[phis_at:phis_at] = [f"  {lane} = phi i32 [0, %{before}], [{next_lane}, %{head}]"] + [
+            f"  {vector} = phi {type_of(out)} [zeroinitializer, %{before}], [{result}, %{head}]"
+            for out, vector, result in zip(stmt.outs, partial, filled)
+        ]
+        self.begin(after)
+        return filled
