@@ -143,14 +143,27 @@ class _VectorLoop:
         most = min(budget // chains, 4 if loops[-1] is self.loop else 8) if chains else 4
         length = len(self.stmts)
         most = min(most, 8 if length < 12 else 4 if length < (100 if chains else 24) else 2 if length < 200 else 1)
-        if self.local_bytes * self.native * most > LANE_MEMORY_BYTES // 16:
+        if self.local_bytes * self.native * most > LANE_MEMORY_BYTES // 16 or self._is_mostly_shuffles():
             most = 1
         size, native = self.loop.size, self.native
         registers = ceil(size / native)
         options = [count for count in (8, 4, 2, 1) if count <= max(most, 1)]
         if registers in options:
             return size
-        return native * min((n for n in options if n < registers), key=lambda n: ceil(registers / n) * (n + 1))
+
+        def cost(count: int) -> float:
+            return ceil(registers / count) * (count + 1) + 2 * (size % (count * native) > 0)
+
+        return native * min((count for count in options if count < registers), key=cost)
+
+    def _is_mostly_shuffles(self) -> bool:
+        """Strided accesses make long code that gains nothing from more registers."""
+        accesses = [
+            stmt for stmt in self.loop.body.stmts if type(stmt) in (Load, Store) and stmt.args[0] not in self.varying
+        ]
+        strides = [lane_stride(stmt.args[1], self.loop.index, self.varying) for stmt in accesses]
+        has_inner_loops = any(isinstance(stmt, For | Fold | While) for stmt in self.stmts)
+        return not has_inner_loops and any(stride not in (-1, 0, 1) for stride in strides)
 
     def plan(self, width: int) -> Plan:
         registers = ceil(width / self.native)

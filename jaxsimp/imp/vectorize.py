@@ -28,7 +28,7 @@ REDUCTION_TASKS = 64
 REDUCTION_TASK_COST = 6000
 MANY_TASKS = 256
 PEELED_STATEMENTS = 40  # a longer body is not copied for the last, partial vector
-UNROLLED_STATEMENTS = 64
+UNROLLED_STATEMENTS = 32
 
 Step = Callable[..., Sequence[Atom]]  # from a position and accumulators to new accumulators
 
