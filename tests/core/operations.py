@@ -23,15 +23,16 @@ def operation(weight, bodies=0):
     return register
 
 
-def random_steps(rng, count, depth=0):
+def random_steps(rng, count, favourites, depth=0):
     names = [name for name in OPERATIONS if depth < MAX_DEPTH or not BODIES[name]]
+    weights = [WEIGHTS[name] + favourites.count(name) * 25 / (1 + 3 * depth) for name in names]
     return tuple(
         Step(
             name,
             rng.getrandbits(32),
-            tuple(random_steps(rng, rng.randint(0, 4 - depth), depth + 1) for _ in range(BODIES[name])),
+            tuple(random_steps(rng, rng.randint(0, 3 - depth), favourites, depth + 1) for _ in range(BODIES[name])),
         )
-        for name in rng.choices(names, [WEIGHTS[name] for name in names], k=count)
+        for name in rng.choices(names, weights, k=count)
     )
 
 
@@ -57,7 +58,8 @@ def _mixed(s, x, y):
         lambda x, y: jnp.where(x < y, x, y),
     ]
     if not is_float(x):
-        functions += [jnp.bitwise_xor, jnp.maximum, lax.div, lax.rem, lambda x, y: x >> (y & 3)]
+        # XLA takes x / x for 1, even where x is 0.
+        functions += [jnp.bitwise_xor, jnp.maximum, lambda x, y: lax.div(x, y + 1), lax.rem, lambda x, y: x >> (y & 3)]
     function = s.rng.choice(functions)
     return function(x, y) if function is jnp.subtract and not s.in_loop else tamed(function(x, y))
 
@@ -73,6 +75,13 @@ def unary(s):
     x = numeric(s.array(0))
     functions = [jnp.negative, jnp.abs, lambda x: tamed(x * 3 + 1), lambda x: x > 1, lambda x: x // 3, lambda x: x % 5]
     return s.rng.choice([*functions, lambda x: cast(x, s.rng.choice(DTYPES))])(x)
+
+
+@operation(2)
+def costly(s):
+    """At these few integers, none of the functions is near enough to an integer for its rounding to matter."""
+    x = tamed(cast(s.array(0), s.rng.choice(("float32", "float64"))))
+    return tamed(jnp.floor(3 * s.rng.choice((jnp.sin, jnp.exp, jnp.arctan))(lax.stop_gradient(x))))
 
 
 @operation(4)
@@ -248,6 +257,13 @@ def update(s):
     return _updated(s, s.array())
 
 
+@operation(1)
+def histogram(s):
+    size, values = s.size(300), numeric(s.array())
+    bins = s.like((size, *values.shape[1:]), values.dtype).at[s.index(size, values.shape[:1])]
+    return tamed(bins.add(values) if is_float(values) or s.chance(0.6) else bins.max(values))
+
+
 # Control and transformations
 
 
@@ -298,6 +314,16 @@ def scan(s, body):
     return lax.scan(step, inits, [jnp.arange(length, dtype="int32"), *xs], reverse=reverse)
 
 
+@operation(3, bodies=1)
+def counted_loop(s, body):
+    inits, start = _carries(s), s.rng.randint(-1, 2)
+
+    def step(counter, carries):
+        return _following(run_steps(s.inner([*carries, counter], in_loop=True), body), carries)
+
+    return lax.fori_loop(np.int32(start), np.int32(start + s.rng.choice((0, 1, 2, 7, 8, 17, 20))), step, inits)
+
+
 @operation(5, bodies=1)
 def while_loop(s, body):
     s = replace(s, values=lax.stop_gradient(s.values))
@@ -324,21 +350,45 @@ def switch(s, *bodies):
     return lax.switch(s.like((), "int32") % count, [partial(branch, k) for k in range(count)], *operands)
 
 
-@operation(9, bodies=1)
-def vmap(s, body):
-    first = s.like(s.shape(s.rng.randint(1, 3))) if s.chance(0.4) else s.array()
-    axis = s.rng.choice((0, 0, s.rng.randrange(first.ndim)))
-    size = first.shape[axis]
-    second = s.like((size, *s.inner([], size).shape()[:2]))
-    # A loop with a batch inside it is what the compiler turns inside out.
-    loop = Step(s.rng.choice(("scan", "while_loop", "switch", "binary")), s.rng.getrandbits(32))
-    steps = body if s.chance(0.4) else (loop._replace(bodies=(body, (), body)[: BODIES[loop.operation]]),)
+def _member(s, size, body):
+    """A function for one member of a batch. It is often a loop or a choice, which lanes must then run under masks."""
+    control = Step(s.rng.choice(("scan", "counted_loop", "while_loop", "while_loop", "switch")), s.rng.getrandbits(32))
+    steps = body if s.chance(0.3) else (control._replace(bodies=(body, (), body)[: BODIES[control.operation]]),)
 
     def member(*values):
         inner = run_steps(s.inner(values, size), steps)
         return [x for x in list(inner.values.values())[-3:] if x.size <= inner.budget]
 
-    return jax.vmap(member, (0, axis), s.rng.choice((0, 0, -1)))(second, first)
+    return member
+
+
+def _batch(s):
+    size = max(s.size(s.budget // 40) for _ in range(2))
+    rest = replace(s, sizes=[other for other in s.sizes if other != size], budget=s.budget // size)
+    return size, [s.like((size, *rest.shape(s.rng.choice((0, 0, 1, 1, 2))))) for _ in range(2)]
+
+
+@operation(7, bodies=1)
+def vmap(s, body):
+    size, (first, second) = _batch(s)
+    axis, out_axis = s.rng.choice((0, 0, 0, -1)), s.rng.choice((0, 0, 0, -1))
+    return jax.vmap(_member(s, size, body), (0, axis), out_axis)(first, jnp.moveaxis(second, 0, axis))
+
+
+@operation(2, bodies=1)
+def mapped(s, body):
+    size, arrays = _batch(s)
+    member = _member(s, size, body)
+    return lax.map(lambda rows: member(*rows), arrays)
+
+
+@operation(2, bodies=1)
+def calls(s, body):
+    values = _carries(s)
+    shared = jax.jit(lambda values: _following(run_steps(s.inner(values, in_loop=True), body), values))
+    for _ in range(s.rng.randint(2, 4)):
+        values = shared(values)
+    return values
 
 
 @operation(4, bodies=1)

@@ -17,9 +17,10 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
 from operations import random_steps, run_steps
-from recipes import DTYPES, SIZES, Scope, Step, sample, smaller
-from support import TARGETS, as_list, compile_for, walled
+from recipes import DTYPES, THEMES, Scope, Step, sample, smaller
+from support import ALL_TARGETS, TARGETS, as_list, compile_for, walled
 
 from jaxsimp.checker import check
 from jaxsimp.compiled import Compiled
@@ -39,11 +40,12 @@ class RandomProgram(NamedTuple):
     @staticmethod
     def of(seed):
         rng = random.Random(seed)
-        return RandomProgram(seed, random_steps(rng, rng.randint(2, 7)))
+        return RandomProgram(seed, random_steps(rng, rng.randint(2, 6), THEMES[seed % len(THEMES)].favourites.split()))
 
     def _scope(self):
         rng = random.Random(f"inputs {self.seed}")
-        scope = Scope(rng.choices(SIZES, k=rng.randint(2, 4)), rng, {})
+        theme = THEMES[self.seed % len(THEMES)]
+        scope = Scope([rng.choice(sizes) for sizes in theme.sizes], rng, {}, theme.budget)
         dtypes = rng.choices(DTYPES, k=2)
         return scope, [sample(rng, scope.shape(), rng.choice(dtypes)) for _ in range(3)]
 
@@ -72,8 +74,8 @@ class RandomProgram(NamedTuple):
 
 def disagreement(jaxpr, args, expected):
     """How the compiled program's results differ from those expected, if they do."""
-    for at_end, (name, target) in enumerate(TARGETS.items()):
-        results = as_list(Compiled(jaxpr, target)(*(walled(arg, not at_end) for arg in args)))
+    for number, (name, target) in enumerate(ALL_TARGETS.items()):
+        results = as_list(Compiled(jaxpr, target)(*(walled(arg, at_end=number != 1) for arg in args)))
         for position, (got, want) in enumerate(zip(results, expected, strict=True)):
             if got.dtype != want.dtype or not np.array_equal(got, want):
                 wrong = np.argwhere(got != want)
@@ -144,7 +146,8 @@ def main():
         if problem and options.shrink:
             program, problem = shrunk(program, problem)
             with jax.enable_x64():
-                print(program, jax.make_jaxpr(program.results)(*program.arguments()), sep="\n")
+                jaxpr = jax.make_jaxpr(program.results)(*program.arguments()).jaxpr
+            print(program, dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0], sep="\n")
         print(problem or "ok", flush=True)
         failures += bool(problem)
         if seed % 50 == 0:

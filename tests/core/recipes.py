@@ -14,9 +14,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-SIZES = (1, 2, 2, 3, 3, 4, 5, 6, 7, 7, 8, 8, 9, 12, 15, 16, 16, 17, 17, 31, 32, 33, 37, 63, 65, 130, 257, 1025, 4099)
 DTYPES = ("int32",) * 5 + ("float32",) * 5 + ("float64", "int64", "uint32", "int16", "int8", "uint8", "bool")
-MAX_ELEMENTS = 150_000
+TINY, SHORT = (1, 2, 2, 3, 3, 4, 5, 6, 7, 7), (8, 8, 9, 12, 15, 16, 16, 17, 17)
+MEDIUM, LONG = (31, 32, 33, 37, 63, 65, 130), (257, 1025, 4099)
+ANY = TINY + SHORT + MEDIUM + LONG
+
+
+class Theme(NamedTuple):
+    """Most passes need a particular kind of program, which an even mixture would seldom be."""
+
+    sizes: tuple[tuple[int, ...], ...]  # a program's axes have one length from each
+    favourites: str = ""  # operations
+    budget: int = 150_000  # the elements of one array
+
+
+THEMES = (
+    Theme((ANY, ANY, ANY)),
+    Theme((TINY, TINY, SHORT), "scan switch update dot"),
+    Theme((TINY, SHORT + MEDIUM + LONG), "vmap mapped"),
+    Theme((TINY, SHORT, MEDIUM), "vmap mapped"),
+    Theme((SHORT + MEDIUM, MEDIUM, ANY), "dot dot binary"),
+    Theme((SHORT + MEDIUM, MEDIUM), "scan while_loop switch update"),
+    Theme((TINY, MEDIUM, LONG, (1025, 20011, 70001)), "reduce histogram", 700_000),
+)
 
 
 class Step(NamedTuple):
@@ -82,8 +102,9 @@ class Scope:
     sizes: list[int]
     rng: random.Random
     values: dict[str, jax.Array]
-    budget: int = MAX_ELEMENTS
+    budget: int
     in_loop: bool = False
+    num_outer: int = 0  # the values that a body closes over come first
     used: set[str] = field(default_factory=set)
 
     def inner(self, values, times=1, in_loop=False):
@@ -95,12 +116,13 @@ class Scope:
             values=self.values | named,
             budget=max(self.budget // max(times, 1), 40),
             in_loop=self.in_loop or in_loop,
+            num_outer=len(self.values),
         )
 
     def chance(self, probability):
         return self.rng.random() < probability
 
-    def size(self, most=MAX_ELEMENTS):
+    def size(self, most):
         return self.rng.choice([size for size in self.sizes if size <= most] or [max(1, min(most, 2))])
 
     def shape(self, rank=None):
@@ -111,7 +133,8 @@ class Scope:
 
     def pick(self, where=lambda x: True):
         """Often the latest value that suits, so that steps form chains."""
-        names = [name for name, x in self.values.items() if x.size <= self.budget and where(x)]
+        candidates = list(self.values.items())[self.num_outer if self.chance(0.75) else 0 :]
+        names = [name for name, x in candidates if x.size <= self.budget and where(x)]
         salt, latest = self.rng.random(), self.chance(0.45)
         if not names:
             return None

@@ -24,6 +24,15 @@ if host().is_x86:
     TARGETS["sse4.2"] = Target(host().triple, "nehalem", "+sse4.2")
 
 
+class WideTarget(Target):
+    """Makes the choices that AVX-512 would. LLVM splits the vectors, so the code runs on any host."""
+
+    vector_bytes, vector_registers = 64, 32
+
+
+ALL_TARGETS = TARGETS | {"wide": WideTarget(host().triple, host().cpu, host().features)}
+
+
 def concrete(fn, *args):
     return read(jax.make_jaxpr(fn)(*args), None, has_rule, None)
 

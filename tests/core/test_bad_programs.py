@@ -1,5 +1,6 @@
 """What cannot be compiled is refused with its cause and its place; what is merely extreme compiles."""
 
+import functools
 import re
 
 import jax
@@ -9,6 +10,7 @@ import pytest
 from harness import assert_matches_jax, compile_function
 from jax import lax
 from jax.extend.core import Primitive
+from support import run_python
 
 import jaxsimp
 
@@ -104,10 +106,9 @@ def test_high_rank():
     [
         (lambda xp, x: x * 3 + 1, 600),
         (lambda xp, x: x[::-1], 1200),
-        (lambda xp, x: x.reshape(6, 35).T.reshape(10, 21).T.ravel(), 30),
         (lambda xp, x: xp.roll(x, 1) + xp.roll(x, -1), 30),
     ],
-    ids=["arithmetic", "views", "reshapes", "stencils"],
+    ids=["arithmetic", "views", "stencils"],
 )
 def test_long_chains_neither_recurse_nor_blow_up(link, length):
     def chain(xp, x):
@@ -117,3 +118,24 @@ def test_long_chains_neither_recurse_nor_blow_up(link, length):
 
     x = np.arange(210, dtype="int32")
     np.testing.assert_array_equal(compile_function(lambda x: chain(jnp, x), x)(x), chain(np, x))
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        lambda k: k.reshape(6, 35).T.reshape(10, 21).T.ravel(),
+        lambda k: lax.rem(lax.div(k, 3) * 5 + lax.rem(k, 7), 210),
+    ],
+    ids=["reshapes", "hash of a counter"],
+)
+def test_indices_do_not_double_at_each_link(link):
+    def chain(x):
+        return x[functools.reduce(lambda k, _: link(k), range(30), jnp.arange(210))]
+
+    x = np.arange(210, dtype="int32")
+    script = f"""
+        import resource, numpy as np, jaxsimp
+        resource.setrlimit(resource.RLIMIT_CPU, (10, 10))  # so that a compiler that never ends fails the test
+        print(jaxsimp.compile({str(jax.make_jaxpr(chain)(x))!r})(np.arange(210)).tolist())
+    """
+    assert run_python(script).strip() == str(jax.jit(chain)(x).tolist())

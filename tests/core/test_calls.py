@@ -198,7 +198,8 @@ def test_calls_leak_no_references(combine):
     before = [sys.getrefcount(each) for each in (x, wrong, swapped)]
     for _ in range(10):
         combine(x, x), combine(x, swapped)
-        pytest.raises(TypeError, combine, x, wrong)
+        with pytest.raises(TypeError):
+            combine(x, wrong)
     gc.collect()
     assert result() is None and [sys.getrefcount(each) for each in (x, wrong, swapped)] == before
 

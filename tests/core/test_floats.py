@@ -56,6 +56,15 @@ def test_identities_with_one_constant_keep_special_values():
 
 
 @every_target
+def test_extremes_with_a_constant_keep_nans_and_signed_zeros(target):
+    def extremes(x, bounds):
+        return jnp.stack([op(*pair) for op in (lax.max, lax.min) for k in bounds for pair in ((x, k), (k, x))])
+
+    compiled = compile_for(target, lambda x: extremes(x, SPECIAL), SPECIAL)
+    assert_identical(compiled(SPECIAL), jax.jit(extremes)(SPECIAL, SPECIAL))
+
+
+@every_target
 @pytest.mark.parametrize("size", [5, 37])
 def test_reductions_see_a_special_value_wherever_it_is(target, size):
     def reductions(x):

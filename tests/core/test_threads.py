@@ -125,7 +125,7 @@ statuses = []
 while len(statuses) < 6 and not any(statuses):
     done.wait(0.013)
     if (child := os.fork()) == 0:
-        signal.alarm(20)
+        signal.alarm(15)
         os._exit(0 if is_right(compiled) and is_right(jaxsimp.compile(text)) else 1)
     statuses.append(os.waitpid(child, 0)[1])
 done.set()
