@@ -20,6 +20,7 @@ from jaxsimp.scalars import FALSE
 from jaxsimp.simp_ir import Atom, Fold, For, Function, InRange, Load, Nested, Stack, Table, Update, While
 
 MEDIUM = 16  # an axis worth a vector only if its neighbours are vectors too
+SHORTEST_VECTOR = 4
 FOR_BUDGET, FOLD_BUDGET = 1200, 6000  # in the units of `cost.work`
 SELECTED_ROWS = 8
 
@@ -54,7 +55,11 @@ class _Unroller(CarryRewriter):
         return self.inside_long_loops or not self.enclosing
 
     def is_scalarised(self, array: Atom) -> bool:
-        return self.is_active and is_tiny(array)
+        return self.is_active and is_tiny(array) and not self._fills_vectors(array)
+
+    def _fills_vectors(self, array: Atom) -> bool:
+        """Where no long loop offers lanes, the rows of a small matrix can be vectors."""
+        return not self.enclosing and array.size >= MEDIUM and array.shape[-1] >= SHORTEST_VECTOR
 
     def _is_small(self, stmt: For | Fold | Update) -> bool:
         sizes = stmt.sizes if isinstance(stmt, Update) else [stmt.size]
@@ -65,6 +70,9 @@ class _Unroller(CarryRewriter):
             return False
         if isinstance(stmt, For) and any(out.size > TINY_SIZE for out in stmt.outs):
             return False
+        if isinstance(stmt, For) and any(map(self._fills_vectors, stmt.outs)):
+            is_product = any(isinstance(inner, For) and inner.reductions for inner in stmt.body.walk())
+            return not is_product and self._prefers_scalars(stmt)
         if longest <= SHORT or (not isinstance(stmt, Fold) and self._prefers_scalars(stmt)):
             return True
         if not (isinstance(stmt, For) and stmt.size <= SHORT):
@@ -100,6 +108,8 @@ class _Unroller(CarryRewriter):
             self.kept.update(contraction.axes, contraction.reduction)
         if stmt not in self.kept and not any(stmt.axes) and (self._is_small(stmt) or self._shares_long_reduction(stmt)):
             return self._unroll_for(stmt)
+        if not self.enclosing and stmt.size <= MEDIUM and any(map(self._fills_vectors, stmt.outs)):
+            self.kept.update(inner for inner in stmt.body.walk() if isinstance(inner, For) and inner.axes)
         if self.inside_long_loops and inner_loop(stmt):
             nest = perfect_nest(stmt)
             if all(runs_as_one(*pair) for pair in pairwise(nest)):
