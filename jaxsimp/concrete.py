@@ -6,7 +6,7 @@ name, an enum member is its name, and a list or named tuple is a tuple.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -77,9 +77,21 @@ class Eqn:
                 if isinstance(item, Jaxpr):
                     yield item
 
+    def map_bodies(self, function: Callable[[Jaxpr], Jaxpr]) -> Eqn:
+        """The equation itself, if `function` leaves each of its jaxprs as it is."""
+
+        def mapped(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(mapped, value))
+            return function(value) if isinstance(value, Jaxpr) else value
+
+        if all(function(body) is body for body in self.bodies()):
+            return self
+        return replace(self, params={key: mapped(value) for key, value in self.params.items()})
+
     def with_inner_effects(self) -> Eqn:
         """A call has the effects of what it contains."""
-        if any(inner.has_effects for body in self.bodies() for inner in body.eqns):
+        if not self.has_effects and any(inner.has_effects for body in self.bodies() for inner in body.eqns):
             return replace(self, has_effects=True)
         return self
 
@@ -91,6 +103,7 @@ class Jaxpr:
     eqns: tuple[Eqn, ...]
     outvars: tuple[Atom, ...]
     consts: tuple[np.ndarray, ...] | None = ()  # one for each constvar, or None where the source lacks them
+    captured_refs: tuple[Any, ...] = ()  # the `jax.Ref`s that a whole program closed over, which are its last inputs
 
     def __repr__(self) -> str:
         """Text that parses back to the same."""

@@ -17,6 +17,7 @@ import numpy as np
 
 from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Literal, Opaque, Var
 from jaxsimp.errors import UnsupportedError
+from jaxsimp.frontend.spelling import CALLS
 from jaxsimp.simp_ir import Symbol
 
 
@@ -173,9 +174,7 @@ class _Body:
             matvec, vecmat, solve, transpose = eqn.params["const_lengths"]
             own = eqn.invars[matvec + vecmat :]
             self.add(_call(eqn.params["jaxprs"][2], own[:solve] + own[solve + transpose :], eqn.outvars, eqn))
-        elif len(bodies) == 1 and _signature(bodies[0].invars, bodies[0].outvars) == _signature(
-            eqn.invars, eqn.outvars
-        ):
+        elif eqn.primitive in CALLS and [_signature(body) for body in bodies] == [_signature(eqn)]:
             self.emit(
                 _call(self.program.purify(bodies[0], (*bodies[0].invars, *token)), (), (), eqn), operands, results
             )
@@ -236,8 +235,8 @@ class _Body:
         )
 
 
-def _signature(*groups: Sequence[Atom]) -> list[list[ArrayType]]:
-    return [[atom.type for atom in group] for group in groups]
+def _signature(call: Eqn | Jaxpr) -> list[list[ArrayType]]:
+    return [[atom.type for atom in group] for group in (call.invars, call.outvars)]
 
 
 def _where(active: Var, new: Var, old: Var, eqns: list[Eqn]) -> Var:

@@ -31,6 +31,8 @@ from jaxsimp.elements.values import (
 from jaxsimp.elements.widening import narrow_result, widen, widen_params
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend.constants import numpy_dtype
+from jaxsimp.frontend.spelling import CALLS
+from jaxsimp.rules.refusals import REFUSALS
 from jaxsimp.rules.table import COMPLEX_RULES, RULES, VALUE_RULES, apply_rule, has_rule, require
 from jaxsimp.simp_ir import Atom
 
@@ -48,8 +50,7 @@ _MOVES = {
 
 # The primitives that take any number of operands of any types, each with the parameters that count operands.
 _VARIADIC: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("jit", "remat2", "remat", "checkpoint", "eval_jaxpr", "closed_call", "core_call"), ()),
-    **dict.fromkeys(("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "composite", "cond"), ()),
+    **dict.fromkeys((*CALLS, "cond", "from_edtype", "to_edtype"), ()),
     **dict.fromkeys(("copy", "device_put", "name", "optimization_barrier", "stage", "stop_gradient", "pvary"), ()),
     **dict.fromkeys(("layout_constraint", "sharding_constraint", "reshard", "relayout", "xla_metadata_value"), ()),
     **dict.fromkeys(("with_memory_space_constraint", "reduce", "reduce_window"), ()),
@@ -95,7 +96,9 @@ def _rule(table: Mapping[str, Any], primitive: str) -> Any:
         return table[primitive]
     if has_rule(primitive):
         raise UnsupportedError("this primitive is not supported on these types; jaxsimp.register_rule can add them")
-    raise UnsupportedError("there is no rule for this primitive; jaxsimp.register_rule can give it one")
+    raise UnsupportedError(
+        REFUSALS.get(primitive, "there is no rule for this primitive; jaxsimp.register_rule can give it one")
+    )
 
 
 def _move(primitive: str, args: Sequence[Value], params: Params, element: str) -> list[Value]:

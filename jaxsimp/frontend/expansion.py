@@ -17,6 +17,7 @@ from jax.extend.core import primitives
 from jaxsimp.concrete import ArrayType
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend.constants import NARROWER, numpy_dtype
+from jaxsimp.frontend.definitions import DEFINITIONS
 from jaxsimp.frontend.spelling import is_irrelevant
 
 _JAX_PRIMITIVES = {value.name: value for value in vars(primitives).values() if isinstance(value, core.Primitive)}
@@ -33,12 +34,17 @@ def primitives_by_name() -> dict[str, Any]:
 
 @cache
 def lowering_function(primitive: Any) -> Callable[..., Any] | None:
-    """The function that a primitive's CPU lowering traces, if `mlir.lower_fun` made that lowering."""
+    """The function that a primitive's CPU lowering traces, if `mlir.lower_fun` made that lowering, or else ours."""
     rule = _lowering_rule(primitive)
     if getattr(rule, "__qualname__", "") != "lower_fun.<locals>.f_lowered":
-        return None
+        return DEFINITIONS.get(primitive.name) if is_lowered_by_jax(primitive) else None
     function: Callable[..., Any] = inspect.getclosurevars(rule).nonlocals["fun"]
     return function
+
+
+def is_lowered_by_jax(primitive: Any) -> bool:
+    rule = _lowering_rule(primitive)
+    return str(getattr(getattr(rule, "func", rule), "__module__", "")).startswith("jax.")
 
 
 def _lowering_rule(primitive: Any) -> Any:

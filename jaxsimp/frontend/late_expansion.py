@@ -38,14 +38,7 @@ class Expander:
         if not self._has_rule(eqn.primitive):
             # Text does not show effects, so a primitive that we do not know may have any.
             return self._expand_as_jax_would(eqn) or replace(eqn, has_effects=True)
-        if all(self.jaxpr(body) is body for body in eqn.bodies()):
-            return eqn
-        return replace(eqn, params={key: self._value(value) for key, value in eqn.params.items()}).with_inner_effects()
-
-    def _value(self, value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(self._value, value))
-        return self.jaxpr(value) if isinstance(value, Jaxpr) else value
+        return eqn.map_bodies(self.jaxpr).with_inner_effects()
 
     def _expand_as_jax_would(self, eqn: Eqn) -> Eqn | None:
         from jaxsimp.frontend import expansion

@@ -17,6 +17,7 @@ from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Literal, Opaque, Sourc
 from jaxsimp.errors import Error, UnsupportedError
 from jaxsimp.frontend import expansion
 from jaxsimp.frontend.constants import copy_array
+from jaxsimp.frontend.definitions import view_definition
 from jaxsimp.frontend.live_params import UNPACKERS
 from jaxsimp.frontend.random_definitions import random_definition
 from jaxsimp.frontend.spelling import is_irrelevant, spell
@@ -49,7 +50,7 @@ class Converter:
         if isinstance(source, jax.stages.Traced):
             return self._traced(source)
         if isinstance(source, ClosedJaxpr | core.Jaxpr):
-            return self._jaxpr(source)
+            return self._capturing_refs(source)
         raise TypeError(
             f"expected a Jaxpr, a ClosedJaxpr, a Traced, jaxpr text or a path, got {type(source).__name__}"
             + ("; trace a function first, with jax.make_jaxpr(f)(*args)" if callable(source) else "")
@@ -70,7 +71,7 @@ class Converter:
         if progress in self._expanding:
             raise UnsupportedError(f"{what} uses {eqn.primitive} itself")
         self._expanding.add(progress)
-        body = self.program(closed)
+        body = self._jaxpr(closed)
         self._expanding.remove(progress)
         given, wanted = (", ".join(str(atom.type) for atom in atoms) for atoms in (body.outvars, eqn.outvars))
         if given != wanted:
@@ -81,12 +82,25 @@ class Converter:
         """A `Traced` passes some of the values that it closed over as its first inputs."""
         jaxpr = self.program(traced.jaxpr)
         hoisted = jaxpr.invars[: len(traced._consts)]
+        consts = (*(jaxpr.consts or ()), *self._constants(dict(zip(hoisted, traced._consts))))
+        return replace(jaxpr, constvars=jaxpr.constvars + hoisted, invars=jaxpr.invars[len(hoisted) :], consts=consts)
+
+    def _capturing_refs(self, live: Any) -> Jaxpr:
+        """JAX passes refs to inner jaxprs as operands, so only the outermost can have one among its constants."""
+        if not isinstance(live, ClosedJaxpr) or not any(map(_is_concrete_ref, live.consts)):
+            return self._jaxpr(live)
+        live = expansion.lower_high_level(live)
+        body = self._convert(live.jaxpr, ())
+        refs = {var: value for var, value in zip(body.constvars, live.consts) if _is_concrete_ref(value)}
+        arrays = {var: value for var, value in zip(body.constvars, live.consts) if var not in refs}
+        consts = self._constants(arrays)
+        return Jaxpr(tuple(arrays), (*body.invars, *refs), body.eqns, body.outvars, consts, tuple(refs.values()))
+
+    def _constants(self, values: Mapping[Var, Any]) -> tuple[np.ndarray, ...]:
         try:
-            values = tuple(self._array(value, var.type) for value, var in zip(traced._consts, hoisted))
+            return tuple(self._array(value, var.type) for var, value in values.items())
         except _UnsupportedValueError as error:
             raise UnsupportedError(str(error)) from None
-        consts = (*(jaxpr.consts or ()), *values)
-        return replace(jaxpr, constvars=jaxpr.constvars + hoisted, invars=jaxpr.invars[len(hoisted) :], consts=consts)
 
     def _jaxpr(self, live: Any) -> Jaxpr:
         body, values = live, ()
@@ -119,7 +133,7 @@ class Converter:
         function = USER_RULES.get(name)
         if function is None and expansion.is_namesake(live.primitive):
             name = f"foreign_{name}"
-        function = function or random_definition(name, params, invars + outvars)
+        function = function or random_definition(name, params, invars + outvars) or view_definition(live)
         if function is None and name not in UNPACKERS and not self._has_rule(name):
             function = expansion.lowering_function(live.primitive)
         if function is not None:
@@ -130,7 +144,8 @@ class Converter:
             UNPACKERS[name](params, live)
         plain = {key: self._plain(value) for key, value in params.items() if not is_irrelevant(name, key)}
         eqn = spell(name, plain, invars, outvars, source)
-        return replace(eqn, has_effects=True) if any(map(expansion.is_observable, live.effects)) else eqn
+        has_effects = any(map(expansion.is_observable, live.effects))
+        return replace(eqn, has_effects=True) if has_effects else eqn.with_inner_effects()
 
     def _expansion(self, live: Any, function: Callable[..., Any], eqn: Eqn) -> Jaxpr:
         ins, outs = tuple(atom.aval for atom in live.invars), tuple(var.aval for var in live.outvars)
@@ -191,6 +206,10 @@ class Converter:
         return _plain_leaf(value)
 
 
+def _is_concrete_ref(value: Any) -> bool:
+    return isinstance(value, jax.Ref) and not isinstance(value, core.Tracer)
+
+
 def _plain_leaf(value: Any) -> Any:
     if isinstance(value, enum.Enum | core.Primitive):
         return value.name
@@ -209,7 +228,10 @@ def _plain_leaf(value: Any) -> Any:
 def _dtype_name(dtype: Any) -> str:
     name = _DTYPE_NAMES.get(dtype)  # NumPy takes microseconds to make a name.
     if name is None:
-        name = _DTYPE_NAMES[dtype] = str(dtype.name)
+        name = str(dtype.name)
+        if isinstance(dtype, ExtendedDType) and not (stored := core.physical_element_aval(dtype)).shape:
+            name = _dtype_name(stored.dtype)  # It is one number, which only differentiation treats specially.
+        _DTYPE_NAMES[dtype] = name
     return name
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import jax
 from jax._src import debugging
 from jax._src.indexing import Slice
-from jax._src.state import indexing
 
 from jaxsimp.concrete import Opaque
 
@@ -78,11 +77,9 @@ def _axis_index(index: Any) -> tuple[Any, Any, int] | None:
 
 
 def _ref_access(params: Params, eqn: Any) -> None:
-    tree = params["tree"]
+    tree = params.pop("tree")
     transforms = tree.unflatten(eqn.invars[len(eqn.invars) - tree.num_leaves :])
-    if all(isinstance(transform, indexing.NDIndexer) for transform in transforms):
-        del params["tree"]
-        params["indexers"] = tuple(tuple(map(_axis_index, transform.indices)) for transform in transforms)
+    params["indexers"] = tuple(tuple(map(_axis_index, transform.indices)) for transform in transforms)
 
 
 # Each edits a copy of the equation's parameters in place.

@@ -17,7 +17,7 @@ from jaxsimp.concrete import Atom
 def random_definition(primitive: str, params: Mapping[str, Any], atoms: Sequence[Atom]) -> Callable[..., Any] | None:
     """The function to trace for an equation with these operands and results, if it needs one."""
     if primitive not in _BY_GENERATOR:
-        return _WITHOUT_RULE.get(primitive)
+        return WITHOUT_RULE.get(primitive)
     has_rule = params.get("num_streams", 1) == 1 and any(atom.type.dtype == "key<fry>" for atom in atoms)
     return None if has_rule else _BY_GENERATOR[primitive]
 
@@ -74,7 +74,7 @@ _BY_GENERATOR: dict[str, Callable[..., Any]] = {
     "random_seed": _seed,
     "random_split": _split,
 }
-_WITHOUT_RULE: dict[str, Callable[..., Any]] = {
+WITHOUT_RULE: dict[str, Callable[..., Any]] = {
     "random_gamma": _gamma,
     "random_gamma_grad": _gamma_grad,
     "random_poisson": _poisson,

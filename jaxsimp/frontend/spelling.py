@@ -13,8 +13,8 @@ Values are as `jaxsimp.concrete` describes. Named tuples are plain tuples in thi
 The parameters in `_IRRELEVANT` are dropped and those in `_DEFAULTS` are always present. All others are kept, so that a
 rule can refuse one that it does not know. Beyond that:
 
-    jit                  jaxpr. It also stands for `pjit`, `xla_call`, a `cond` on the platform (the CPU's branch), and
-                         a primitive that the front end expanded.
+    jit                  jaxpr. It also stands for `pjit`, `xla_call`, a `cond` on the platform (the CPU's branch), a
+                         `shard_map` on one device, and a primitive that the front end expanded.
     scan                 jaxpr, length, num_carry, num_consts, reverse, unroll
     cond                 branches
     remat2               jaxpr
@@ -44,6 +44,14 @@ import numpy as np
 
 from jaxsimp.concrete import ArrayType, Atom, Eqn, Literal, Source, Var
 from jaxsimp.errors import UnsupportedError
+from jaxsimp.frontend import one_device
+
+# These only run the jaxpr among their parameters on their operands.
+CALLS = frozenset(
+    {"call", "checkpoint", "closed_call", "composite", "compute_on", "core_call", "custom_jvp_call", "custom_vjp_call"}
+    | {"custom_partitioning", "custom_vmap_call", "eval_jaxpr", "jit", "linear_call", "remat", "remat2"}
+    | {"xla_metadata_call"}
+)
 
 USES_THREEFRY_FLAG = frozenset({"random_bits", "random_split"})
 
@@ -144,7 +152,8 @@ _RESPELLINGS: dict[str, Callable[[Eqn], Eqn]] = {
     "cond": _cond,
     "conv_general_dilated": _drop_precision,
     "dot_general": _drop_precision,
-    "dot_general_ext": _drop_precision,
     "platform_index": _platform_index,
     "ragged_dot_general": _drop_precision,
+    "shard_map": one_device.as_call,
+    **dict.fromkeys(one_device.REDUCTIONS, one_device.as_reduction),
 }

@@ -16,6 +16,7 @@ from jaxsimp.frontend import older, text_params
 from jaxsimp.frontend.spelling import USES_THREEFRY_FLAG, is_irrelevant, spell
 from jaxsimp.frontend.syntax import Document, Lambda, Parameter, Program, RefAccess, Statement
 from jaxsimp.frontend.text_refs import parse_place
+from jaxsimp.frontend.text_unnamed import Unnamed
 from jaxsimp.frontend.text_values import SymbolicShapeError, parse_array, parse_parameter, parse_scalar, parse_type
 from jaxsimp.frontend.user_rules import USER_RULES
 
@@ -58,6 +59,7 @@ class _Resolver:
         self._is_x64 = any(dtype in document.text for dtype in (":f64[", ":i64[", ":c128["))
         self._literals: dict[tuple[str, ArrayType], Literal] = {}
         self._heights: dict[Jaxpr, int] = {}
+        self._guessed: set[Jaxpr] = set()  # the jaxprs in which an output printed as `_` could be one of several
         self._open: list[int] = []  # for each jaxpr being resolved, the height of its tallest body so far
 
     def program(self, program: Program, outer: ChainMap[str, _Definition], results: Sequence[Var]) -> Jaxpr:
@@ -76,7 +78,8 @@ class _Resolver:
         scope: Scope = {}
         constvars, consts = self._constants(syntax.constvars, scope)
         invars = self._bind(syntax.invars, scope)
-        eqns = []
+        eqns, unnamed = [], Unnamed()
+        unnamed.add(invars, scope)
         for statement, following in zip(syntax.statements, [*syntax.statements[1:], None]):
             if isinstance(following, Statement):
                 self._return_literals(statement, following, scope)
@@ -84,12 +87,17 @@ class _Resolver:
                 eqns.append(self._equation(statement, scope, definitions))
             else:
                 eqns.append(self._ref_access(statement, scope))
-        dtypes = [var.type.dtype for var in results] if len(results) == len(syntax.results) else None
+            unnamed.add(eqns[-1].outvars, scope, not self._guessed.isdisjoint(eqns[-1].bodies()))
+        receivers = results if len(results) == len(syntax.results) else [None] * len(syntax.results)
         outvars = tuple(
-            self._atom(token, scope) or self._untyped_literal(token, dtypes[n] if dtypes else None)
-            for n, token in enumerate(syntax.results)
+            (unnamed.output_for(receiver) if receiver and token == "_" else None)
+            or self._atom(token, scope)
+            or self._untyped_literal(token, receiver.type.dtype if receiver else None)
+            for token, receiver in zip(syntax.results, receivers)
         )
         jaxpr = Jaxpr(constvars, invars, tuple(eqns), outvars, consts)
+        if unnamed.has_guessed:
+            self._guessed.add(jaxpr)
         self._heights[jaxpr] = self._open.pop() + 1
         return jaxpr
 
@@ -239,6 +247,8 @@ class _Resolver:
     def _atom(self, token: Token, scope: Scope) -> Atom | None:
         """None stands for a literal without a type."""
         if token.type == "NAME":
+            if token == "_" and token not in scope:
+                raise self._error("printing lost which value _ stands for here; give that value a name", token)
             if token not in scope and token not in _WORDS_THAT_ARE_LITERALS:
                 raise self._error(f"{token} is not defined here", token)
             return scope.get(token)

@@ -6,7 +6,7 @@ from functools import partial
 from jaxsimp.builder import build_for, build_reduce, const, convert, monoid
 from jaxsimp.concrete import Opaque
 from jaxsimp.dtypes import F32, F64, DType
-from jaxsimp.elements.narrow import NARROW
+from jaxsimp.elements.narrow import BFLOAT16, NARROW
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.index import Index
 from jaxsimp.rules.axes import other_axes, pick, place, replaced
@@ -28,7 +28,7 @@ from jaxsimp.simp_ir import Atom
 DotDimensions = tuple[tuple[Ints, Ints], tuple[Ints, Ints]]
 
 
-# A CPU takes from a named algorithm only its types. Of those, it never narrows float32 to bfloat16.
+# A CPU takes from a named algorithm only its types. Splitting float32 into several bfloat16s would gain nothing.
 _ALGORITHMS = {
     "F64_F64_F64": F64,
     **dict.fromkeys(("F32_F32_F32", "F16_F16_F32", "F16_F16_F16"), F32),
@@ -51,6 +51,8 @@ class Summation:
 
     def of_products(self, sizes: Ints, factors: Callable[..., Sequence[Atom]]) -> Atom:
         def factor(x: Atom) -> Atom:
+            if self._algorithm == "BF16_BF16_F32":
+                return BFLOAT16.round(x)
             return _rounded_to_half(x) if self._algorithm.startswith("F16") else convert(x, self._working)
 
         multiply = arithmetic("mul", self._working)

@@ -8,6 +8,7 @@ from jaxsimp.builder import build_case, build_fold, build_for, build_reduce, bui
 from jaxsimp.dtypes import BOOL
 from jaxsimp.errors import Error
 from jaxsimp.folding import operands_of
+from jaxsimp.frontend.spelling import CALLS
 from jaxsimp.index import Index
 from jaxsimp.rules.checks import Inliner, checked_rule, keeping_types, types_of
 from jaxsimp.rules.layout import take
@@ -87,24 +88,20 @@ def cond(selector: Atom, *args: Atom, branches: tuple[Inliner, ...]) -> Sequence
     return build_case(selector, [partial(run, branch) for branch in branches])
 
 
-@checked_rule("checkpoint", "closed_call", "composite", "core_call", "custom_jvp_call", "custom_vjp_call")
-@checked_rule("eval_jaxpr", "jit", "remat", "remat2", "xla_metadata_call")
-def call(*args: Atom, jaxpr: Inliner | None = None, call_jaxpr: Inliner | None = None, **_: Any) -> Sequence[Atom]:
-    """The other parameters are for differentiation, or name the call."""
-    body = jaxpr or call_jaxpr
+@checked_rule(*CALLS)
+def call(
+    *args: Atom,
+    jaxpr: Inliner | None = None,
+    call_jaxpr: Inliner | None = None,
+    call: Inliner | None = None,
+    callee: Inliner | None = None,
+    **_: Any,
+) -> Sequence[Atom]:
+    """The other parameters are for transformations, or name or place the call."""
+    body = jaxpr or call_jaxpr or call or callee
     if body is None:
         raise Error("a jaxpr to call is missing")
     return body(*args)
-
-
-@checked_rule("custom_vmap_call")
-def custom_vmap_call(*args: Atom, call: Inliner, **_: Any) -> Sequence[Atom]:
-    return call(*args)
-
-
-@checked_rule("linear_call")
-def linear_call(*args: Atom, callee: Inliner, **_: Any) -> Sequence[Atom]:
-    return callee(*args)
 
 
 @checked_rule("custom_linear_solve")

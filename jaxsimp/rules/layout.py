@@ -32,9 +32,9 @@ def identity(*operands: Atom) -> Sequence[Atom]:
 
 
 @rule("preduced", "pvary", "reduced_vary_cast", "reduced_vary_cast_p", "relayout", "vary_unreduced_cast")
-@rule("vary_unreduced_cast_p", "with_memory_space_constraint", "xla_metadata_value")
+@rule("vary_unreduced_cast_p", "with_memory_space_constraint", "xla_metadata_value", "from_edtype", "to_edtype")
 def annotated_identity(*operands: Atom, **_: Any) -> Sequence[Atom]:
-    """The parameters say how the operands lie on devices."""
+    """The parameters say how the operands lie on devices, or what their bits stand for."""
     return operands
 
 

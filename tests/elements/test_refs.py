@@ -104,3 +104,48 @@ def test_a_ref_argument_is_written_back():
     ours, theirs = jax.new_ref(jnp.asarray(X)), jax.new_ref(jnp.asarray(X))
     assert jaxsimp.compile(jax.make_jaxpr(program)(ours, X[0]))(ours, X[0]) == jax.jit(program)(theirs, X[0])
     np.testing.assert_array_equal(ours[...], theirs[...])
+
+
+def test_reading_through_reshaped_and_bitcast_views():
+    def program(x, i):
+        ref = jax.new_ref(x)
+        return ref.bitcast(jnp.uint16)[i - 5], ref.reshape(60)[i], ref.at[1].reshape(20)[2:5]
+
+    assert_matches_jax(program, X, np.int32(7))
+
+
+@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="this JAX cannot write through such views")
+def test_writing_through_reshaped_and_bitcast_views():
+    def program(x, i):
+        ref = jax.new_ref(x)
+        ref.reshape(12, 5)[i] = x[0, 0]
+        ref.at[1].reshape(20)[2:5] = x[:, 0, 0]
+        jax.ref.addupdate(ref.reshape(6, 10), i - 2, x[0, :2].ravel())
+        old = jax.ref.swap(ref.bitcast(jnp.int32), (2, 1), jnp.full(5, 0x3F800000))
+        return old, ref[...]
+
+    assert_matches_jax(program, X, np.int32(7))
+
+
+@pytest.mark.parametrize("trace", [jax.make_jaxpr, lambda f: jax.make_jaxpr(jax.jit(f)), lambda f: jax.jit(f).trace])
+def test_a_ref_that_is_closed_over_keeps_its_state_between_calls(trace):
+    total = jax.new_ref(jnp.zeros(5))
+
+    def program(x):
+        total[...] += x * X[0, 1]
+        return total[1]
+
+    compiled = jaxsimp.compile(trace(program)(1.0))
+    assert compiled(1.0) == 6
+    total[1] = 100.0
+    assert compiled(2.0) == 112
+    np.testing.assert_array_equal(total[...], [15, 112, 21, 24, 27])
+    with pytest.raises(TypeError, match="takes 1 arguments, but was given 2"):
+        compiled(1.0, 2.0)
+
+
+def test_refs_may_not_alias():
+    ref = jax.new_ref(jnp.zeros(5))
+    compiled = jaxsimp.compile(jax.make_jaxpr(lambda other: other[0] + ref[0])(jax.new_ref(jnp.zeros(5))))
+    with pytest.raises(ValueError, match="both passed and closed over"):
+        compiled(ref)

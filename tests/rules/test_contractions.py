@@ -43,6 +43,12 @@ def test_dot_precision():
     assert_matches_jax(lambda x: [lax.dot(x, x, precision=level) for level in levels], whole_numbers((9, 9)))
 
 
+def test_the_bfloat16_algorithm_rounds_its_operands_but_not_their_sum():
+    x = np.float32([[257, 1], [259, 0.5]])  # bfloat16 has no odd number above 256
+    (product,) = run(lambda x: lax.dot(x, jnp.ones(2), precision="BF16_BF16_F32"), x)
+    np.testing.assert_array_equal(product, x.astype(jnp.bfloat16).astype(np.float32).sum(1))
+
+
 @pytest.mark.parametrize("algorithm", ["F16_F16_F16", "F16_F16_F32"])
 def test_half_precision_algorithms_round_as_they_say(algorithm):
     x = np.float32([[2049, 3], [0, 1]])  # float16 has no odd number above 2048

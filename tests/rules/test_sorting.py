@@ -82,6 +82,24 @@ def test_top_k_of_equal_elements_along_the_first_axis():
     assert_same_bits(lambda x: lax.top_k(x, 3, axis=0), np.full((203, 2), np.iinfo(np.int32).min, np.int32))
 
 
+@pytest.mark.parametrize("size", [7, 100, 3000])
+def test_an_unstable_sort_orders_the_keys_and_keeps_the_pairs(size):
+    keys = whole_numbers((size,)) % 5
+    ordered, places = run(lambda x: lax.sort((x, jnp.arange(size)), num_keys=1, is_stable=False), keys)
+    np.testing.assert_array_equal(ordered, np.sort(keys))
+    np.testing.assert_array_equal(np.sort(places), np.arange(size))
+    np.testing.assert_array_equal(keys[places], ordered)
+
+
+@pytest.mark.parametrize("aggregate", [True, False])
+def test_approx_top_k_recalls_the_largest_from_distinct_places(aggregate):
+    x = np.round(gaussian((3000,)) * 10)
+    values, places = run(lambda x: lax.approx_max_k(x, 20, aggregate_to_topk=aggregate), x)
+    np.testing.assert_array_equal(x[places], values)
+    assert len(set(places)) == len(places)
+    np.testing.assert_array_equal(np.sort(values)[-20:], np.sort(x)[-20:])
+
+
 def test_approx_top_k_is_exact():
     def select(x):
         unaggregated = lax.approx_max_k(x, 5, aggregate_to_topk=False)

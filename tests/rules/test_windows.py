@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import assert_matches_jax
+from harness import assert_matches_jax, run
 from jax import lax
 from jax._src.lax.windowed_reductions import _select_and_scatter
 from samples import SPECIALS, distinct, whole_numbers
@@ -83,6 +83,18 @@ def test_select_and_scatter(x, padding, grid):
         return _select_and_scatter(x, lax.gt, (3, 2), (2, 1), padding, source, np.float32(-3), lax.max)
 
     assert_matches_jax(scattered, x, distinct(grid))
+
+
+def test_select_and_scatter_gives_a_tie_to_the_first_in_row_major_order():
+    """StableHLO leaves the order open. XLA's is this one too, unless the last axis is padded."""
+    x, source, padding = whole_numbers((17, 33)) % 3, distinct((9, 33)), [(1, 1), (0, 1)]
+    padded = np.pad(x, padding, constant_values=-1)
+    expected = np.zeros_like(padded)
+    for i, j in np.ndindex(source.shape):
+        row, column = divmod(padded[2 * i : 2 * i + 3, j : j + 2].argmax(), 2)
+        expected[2 * i + row, j + column] += source[i, j]
+    (scattered,) = run(lambda x: _select_and_scatter(x, lax.ge, (3, 2), (2, 1), padding, source, 0.0, lax.add), x)
+    np.testing.assert_array_equal(scattered, expected[1:-1, :-1])
 
 
 def test_padding_does_not_repeat_the_initial_value():
