@@ -9,7 +9,7 @@ PACKAGE = ROOT / "jaxsimp"
 LAYERS = [
     "concrete errors dtypes target",
     "frontend",
-    "index operators simp_ir printer scalars folding emitter checker effects",
+    "index operators simp_ir printer scalars folding emitter checker effects sharing",
     "builder rewriter cost nests",
     "elements mathlib rules to_simp",
     "passes",
