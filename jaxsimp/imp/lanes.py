@@ -80,7 +80,7 @@ class LaneRewriter(ImpRewriter):
 
     def _chosen_load(self, stmt: Prim) -> Atom | None:
         """A choice between two rows of one array, as at the seam of a `roll`, is a choice of address."""
-        condition, yes, no = self.env.get(stmt.args[0], stmt.args[0]), stmt.args[1].stmt, stmt.args[2].stmt
+        (condition,), yes, no = self.operands(stmt.args[:1]), stmt.args[1].stmt, stmt.args[2].stmt
         if type(condition) is Const or condition.lanes > 1 or not (type(yes) is Load and type(no) is Load):
             return None
         (array, first), (other, second) = self.operands(yes.args), self.operands(no.args)

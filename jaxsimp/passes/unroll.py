@@ -70,6 +70,8 @@ class _Unroller(CarryRewriter):
             return False
         if isinstance(stmt, For) and any(out.size > TINY_SIZE for out in stmt.outs):
             return False
+        if isinstance(stmt, For) and self._is_amid_short_axes() and (stmt.axes or work([stmt]) > FOR_BUDGET // 12):
+            return False  # as in a tensor of shape (2,) * 10, whose axes must join up to make a vector
         if isinstance(stmt, For) and any(map(self._fills_vectors, stmt.outs)):
             is_product = any(isinstance(inner, For) and inner.reductions for inner in stmt.body.walk())
             return not is_product and self._prefers_scalars(stmt)
@@ -81,6 +83,9 @@ class _Unroller(CarryRewriter):
         is_small = all(self._is_small(x) for x in stmt.body.stmts if isinstance(x, For | Fold | Update))
         self.enclosing.pop()
         return is_small
+
+    def _is_amid_short_axes(self) -> bool:
+        return len(self.enclosing) > 2 and all(loop.size <= SHORT for loop in self.enclosing)
 
     def _prefers_scalars(self, stmt: For | Update) -> bool:
         if any(type(self.env.get(var, var).stmt) is Stack for var in stmt.reads if var.shape):
@@ -99,7 +104,7 @@ class _Unroller(CarryRewriter):
     def _shares_long_reduction(self, loop: For) -> bool:
         """As in `for c:(Fin 3). reduce j:(Fin 1000)`, whose three sums are better made in one pass."""
         inner = [stmt for stmt in loop.body.stmts if stmt.blocks]
-        is_sums = bool(inner) and all(type(stmt) is For and not stmt.axes for stmt in inner)
+        is_sums = bool(inner) and all(type(x) is For and not x.axes and x.size > SHORT for x in inner)
         is_small = loop.size <= SHORT and loop.size * code_size(loop.body) <= 200
         return self.inside_long_loops and is_sums and is_small and not loop.reductions
 
