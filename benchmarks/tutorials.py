@@ -449,3 +449,218 @@ def scipy_stats_copula():
         return jnp.corrcoef(scores), stats.gaussian_kde(scores).logpdf(scores[:, :200]), tails
 
     return fn, (normal(3, 1000) + normal(1000, seed=1),)
+
+
+@program("tutorials", x64=True)
+def hartree_fock_grad():
+    """Gradient of a mean-field energy through ten rounds of diagonalising a 12x12 matrix."""
+
+    def energy(hopping, repulsion):
+        def refine(density, _):
+            fock = hopping + hopping.T + jnp.diag(repulsion @ jnp.diag(density))
+            filled = jnp.linalg.eigh(fock)[1][:, :6]
+            return (density + filled @ filled.T) / 2, jnp.vdot(density, fock)
+
+        return jax.lax.scan(refine, jnp.eye(12) / 2, length=10)[1][-1]
+
+    return jax.value_and_grad(energy, (0, 1)), (_normal64(12, 12), uniform(12, 12, dtype=np.float64))
+
+
+@program("tutorials")
+def qubit_circuit_grad():
+    """Gradient of an expectation through three layers of gates on ten qubits: a state of rank 10."""
+
+    def apply(gate, state, *wires):
+        count = len(wires)
+        moved = jnp.tensordot(gate.reshape((2, 2) * count), state, (tuple(range(count, 2 * count)), wires))
+        return jnp.moveaxis(moved, range(count), wires)
+
+    def expectation(angles):
+        def layer(state, row):
+            for wire, angle in enumerate(row):
+                state = apply(jnp.cos(angle) * np.eye(2) - 1j * jnp.sin(angle) * np.eye(2)[::-1], state, wire)
+            for wire in range(9):
+                state = apply(np.eye(4)[[0, 1, 3, 2]], state, wire, wire + 1)
+            return state, None
+
+        state, _ = jax.lax.scan(layer, jnp.zeros((2,) * 10, jnp.complex64).at[(0,) * 10].set(1), angles)
+        return jnp.sum(jnp.abs(state[..., 0]) ** 2)
+
+    return jax.value_and_grad(expectation), (0.3 * normal(3, 10),)
+
+
+@program("tutorials", x64=True)
+def parallel_kalman_filter():
+    """Filter 256 steps by an associative scan (Särkkä and García-Fernández, 2021): batches of 4x4 solves."""
+
+    def join(early, late):
+        (a1, b1, c1, e1, j1), (a2, b2, c2, e2, j2) = early, late
+        forward = jnp.linalg.solve((jnp.eye(4) + c1 @ j2).T, a2.T).T
+        back = jnp.linalg.solve((jnp.eye(4) + j2 @ c1).T, a1).T
+        b, c = forward @ (b1 + c1 @ e2) + b2, forward @ c1 @ a2.T + c2
+        return forward @ a1, b, c, back @ (e2 - j2 @ b1) + e1, back @ j2 @ a1 + j1
+
+    def fn(dynamics, sensor, readings):
+        precision = jnp.linalg.inv(sensor @ sensor.T + jnp.eye(2))
+        gain, seen = sensor.T @ precision, sensor @ dynamics
+        rest = jnp.eye(4) - gain @ sensor
+
+        def element(y):
+            return rest @ dynamics, gain @ y, rest, seen.T @ precision @ y, seen.T @ precision @ seen
+
+        return jax.lax.associative_scan(jax.vmap(join), jax.vmap(element)(readings))[1:3]
+
+    return fn, (0.9 * np.eye(4) + 0.1 * np.eye(4, k=2), np.eye(2, 4), _normal64(256, 2))
+
+
+@program("tutorials")
+def pinn_residual_grad():
+    """Gradient of a network's residual in Burgers' equation: third derivatives at 256 points."""
+
+    def field(layers, point):
+        for w, b in layers[:-1]:
+            point = jnp.tanh(point @ w + b)
+        return point @ layers[-1]
+
+    def loss(layers, points):
+        def residual(point):
+            u, (u_t, u_x) = jax.value_and_grad(field, 1)(layers, point)
+            return u_t + u * u_x - 0.01 * jax.hessian(field, 1)(layers, point)[1, 1]
+
+        return jnp.mean(jax.vmap(residual)(points) ** 2)
+
+    hidden = [(0.3 * normal(n, 20, seed=i), normal(20, seed=i)) for i, n in enumerate((2, 20, 20))]
+    return jax.value_and_grad(loss), ([*hidden, normal(20)], uniform(256, 2))
+
+
+@program("tutorials")
+def flax_unet_grad():
+    """Gradient of a small U-Net: strided, grouped, dilated and transposed convolutions, norms and resizing."""
+    import flax.linen as nn
+
+    class Net(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            skip = nn.silu(nn.GroupNorm(4)(nn.Conv(16, (3, 3), padding="CIRCULAR")(x)))
+            low = nn.elu(nn.BatchNorm(False)(nn.Conv(32, (3, 3), 2, use_bias=False)(skip)))
+            low = nn.Conv(32, (3, 3), kernel_dilation=2, feature_group_count=4)(low)
+            ups = nn.ConvTranspose(16, (4, 4), (2, 2))(low), jax.image.resize(low, (*x.shape[:3], 32), "linear")
+            return nn.Conv(3, (1, 1))(jnp.concatenate([skip, *ups], -1))
+
+    def loss(variables, x):
+        y, statistics = Net().apply(variables, x, mutable="batch_stats")
+        return jnp.mean((y - x) ** 2), statistics
+
+    x = normal(4, 24, 24, 3)
+    return jax.value_and_grad(loss, has_aux=True), (jax.tree.map(np.asarray, Net().init(jax.random.key(0), x)), x)
+
+
+@program("tutorials")
+def beam_search():
+    """Decode 24 tokens with 8 beams from a recurrent model: top-k, and gathers of the whole state."""
+
+    def fn(embeddings, recurrence):
+        def step(t, beams):
+            scores, states, tokens = beams
+            totals = scores[:, None] + jax.nn.log_softmax(states @ embeddings.T)
+            scores, best = jax.lax.top_k(totals.ravel(), 8)
+            parents, words = jnp.divmod(best, len(embeddings))
+            states = jnp.tanh(states[parents] @ recurrence + embeddings[words])
+            return scores, states, tokens[parents].at[:, t].set(words)
+
+        return jax.lax.fori_loop(0, 24, step, (-jnp.arange(8.0), embeddings[:8], jnp.zeros((8, 24), int)))
+
+    return fn, (0.3 * normal(500, 48), 0.1 * normal(48, 48, seed=1))
+
+
+@program("tutorials")
+def gridworld_q_learning():
+    """Sixteen agents learn for 500 steps: `switch`, `cond` and one-element updates of a table, under `vmap`."""
+    moves = [
+        lambda cell, move=move: jnp.clip(cell + np.array(move), 0, 5) for move in ((0, 1), (1, 0), (0, -1), (-1, 0))
+    ]
+
+    def learn(key, rewards):
+        def step(carry, key):
+            q, cell = carry
+            explore, choose, restart = jax.random.split(key, 3)
+            action = jnp.where(jax.random.bernoulli(explore, 0.3), jax.random.choice(choose, 4), q[*cell].argmax())
+            after = jax.lax.switch(action, moves, cell)
+            q = q.at[*cell, action].add(0.5 * (rewards[*after] + 0.5 * q[*after].max() - q[*cell, action]))
+            after = jax.lax.cond((after == 5).all(), lambda: jax.random.randint(restart, (2,), 0, 5), lambda: after)
+            return (q, after), action
+
+        return jax.lax.scan(step, (jnp.zeros((6, 6, 4)), jnp.zeros(2, int)), jax.random.split(key, 500))
+
+    def fn(seed, rewards):
+        return jax.vmap(learn, (0, None))(jax.random.split(jax.random.key(seed), 16), rewards)
+
+    return fn, (SEED, normal(6, 6))
+
+
+@program("tutorials", x64=True)
+def finite_element_grad():
+    """Assemble a Poisson problem on 2048 triangles, solve it by CG, and differentiate by each conductivity."""
+    nodes = np.arange(33 * 33).reshape(33, 33)
+    a, b, c, d = (corner.ravel() for corner in (nodes[:-1, :-1], nodes[1:, :-1], nodes[:-1, 1:], nodes[1:, 1:]))
+    triangles = np.concatenate([np.stack([a, b, c], 1), np.stack([d, c, b], 1)])
+
+    def stiffness(corners):
+        edges = corners[1:] - corners[0]
+        slopes = jnp.linalg.solve(edges, np.array([[-1.0, 1, 0], [-1, 0, 1]]))
+        return jnp.abs(jnp.linalg.det(edges)) / 2 * slopes.T @ slopes
+
+    def compliance(conductivity, points, load):
+        blocks = conductivity[:, None, None] * jax.vmap(stiffness)(points[triangles])
+
+        def apply(u):
+            return (0.1 * u).at[triangles].add(jnp.einsum("eij,ej->ei", blocks, u[triangles]))
+
+        return load @ jax.scipy.sparse.linalg.cg(apply, load, tol=1e-10)[0]
+
+    points = np.indices((33, 33)).reshape(2, -1).T + 0.1 * _normal64(33 * 33, 2)
+    return jax.value_and_grad(compliance), (uniform(2048, lo=1, hi=2, dtype=np.float64), points, _normal64(33 * 33))
+
+
+@program("tutorials")
+def neighbour_list_dynamics():
+    """Twenty Verlet steps of 216 soft spheres in a periodic box, over a padded list of close pairs."""
+
+    def fn(x, v):
+        def squared_distance(a, b):
+            return jnp.sum((jnp.mod(a - b + 3, 6) - 3) ** 2, -1)
+
+        i, j = jnp.nonzero(jnp.triu(squared_distance(x[:, None], x) < 2.5, 1), size=2500)
+
+        def energy(x):
+            return jnp.sum(jnp.maximum(1.2 - jnp.sqrt(jnp.where(i < j, squared_distance(x[i], x[j]), 4)), 0) ** 2.5)
+
+        def step(_, state):
+            x, v = state
+            v -= 0.02 * jax.grad(energy)(x)
+            return x + 0.02 * v, v
+
+        return jax.lax.fori_loop(0, 20, step, (x, v))
+
+    lattice = np.indices((6, 6, 6), np.float32).reshape(3, -1).T
+    return fn, (lattice + 0.05 * normal(216, 3), 0.2 * normal(216, 3, seed=1))
+
+
+@program("tutorials", x64=True)
+def diffrax_neural_cde_grad():
+    """Gradient of a neural controlled equation along cubic splines through 16 series."""
+    import diffrax
+
+    def final_state(weights, ts, series):
+        def field(t, y, _):
+            return jnp.tanh(weights[1] @ jax.nn.softplus(weights[0] @ y))
+
+        spline = diffrax.CubicInterpolation(ts, diffrax.backward_hermite_coefficients(ts, series))
+        term = diffrax.ControlTerm(field, spline).to_ode()
+        return diffrax.diffeqsolve(term, diffrax.Midpoint(), ts[0], ts[-1], 0.05, jnp.ones(8), max_steps=64).ys
+
+    def loss(weights, ts, batch):
+        return jnp.mean(jax.vmap(final_state, (None, None, 0))(weights, ts, batch) ** 2)
+
+    weights = 0.3 * _normal64(32, 8), 0.2 * _normal64(8, 3, 32, seed=1)
+    return jax.value_and_grad(loss), (weights, np.linspace(0, 2, 20), 0.2 * _normal64(16, 20, 3).cumsum(1))
