@@ -21,6 +21,7 @@ from jaxsimp.simp_ir import Atom, Fold, For, Function, InRange, Load, Nested, St
 
 MEDIUM = 16  # an axis worth a vector only if its neighbours are vectors too
 SHORTEST_VECTOR = 4
+FEW_TERMS_WORK = 40
 FOR_BUDGET, FOLD_BUDGET = 1200, 6000  # in the units of `cost.work`
 SELECTED_ROWS = 8
 
@@ -70,7 +71,7 @@ class _Unroller(CarryRewriter):
             return False
         if isinstance(stmt, For) and any(out.size > TINY_SIZE for out in stmt.outs):
             return False
-        if isinstance(stmt, For) and self._is_amid_short_axes() and (stmt.axes or work([stmt]) > FOR_BUDGET // 12):
+        if isinstance(stmt, For) and self._is_amid_short_axes() and (stmt.axes or work([stmt]) > FEW_TERMS_WORK):
             return False  # as in a tensor of shape (2,) * 10, whose axes must join up to make a vector
         if isinstance(stmt, For) and any(map(self._fills_vectors, stmt.outs)):
             is_product = any(isinstance(inner, For) and inner.reductions for inner in stmt.body.walk())

@@ -64,3 +64,9 @@ def load(code: bytes, *symbols: str) -> Any:
     for symbol in symbols:
         library.export_symbol(symbol)
     return library.link(_linker(), f"jaxsimp{next(_library_numbers)}")
+
+
+def load_for_good(code: bytes, symbol: str) -> int:
+    library = load(code, symbol)
+    library.detach()
+    return int(library[symbol])

@@ -32,14 +32,15 @@ def _raise_callback_error() -> NoReturn:
 
 
 @cache
-def _compiled_routine(function: Function) -> Any:
-    return jit.load(jit.to_object(lower_routine(function, jit.host()), jit.host()), "routine0")
+def _routine_address(function: Function) -> int:
+    """Threads may race here, and the cache keeps only one's answer, so it cannot be what keeps the code loaded."""
+    return jit.load_for_good(jit.to_object(lower_routine(function, jit.host()), jit.host()), "routine0")
 
 
 def _address_of(item: Linked) -> int:
     if isinstance(item, Symbol):
         return item.address()
-    return int(item.value.ctypes.data if isinstance(item, Table) else _compiled_routine(item)["routine0"])
+    return item.value.ctypes.data if isinstance(item, Table) else _routine_address(item)
 
 
 def load_kernel(

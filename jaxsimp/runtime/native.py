@@ -155,6 +155,4 @@ def install(module: ir.Module, name: str) -> int:
     parsed, passes = llvm.parse_assembly(str(module)), llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.run(parsed, llvm.create_pass_builder(jit.machine(target), llvm.create_pipeline_tuning_options(1)))
-    library = jit.load(jit.machine(target).emit_object(parsed), name)
-    library.detach()
-    return int(library[name])
+    return jit.load_for_good(jit.machine(target).emit_object(parsed), name)
