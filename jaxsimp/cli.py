@@ -1,6 +1,5 @@
 """The command line. It exits with 1 for a bad program or file, 2 for bad usage, and 3 if results differ from JAX's."""
 
-import os
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -98,9 +97,12 @@ def bench(
     from jaxsimp import racing
     from jaxsimp.interop.rebuild import needs_x64, rebuild_function
 
-    os.environ["JAXSIMP_CACHE_DIR"] = ""  # Both compile times are cold.
     rng = np.random.default_rng(seed)
-    with _reporting(Error, MemoryError), _reporting(racing.MismatchError, status=3), jax.enable_x64(needs_x64(jaxpr)):
+    with (
+        _reporting(Error, MemoryError, ValueError),
+        _reporting(racing.MismatchError, status=3),
+        jax.enable_x64(needs_x64(jaxpr)),
+    ):
         with _reporting(ValueError):
             args = [racing.random_value(var.type, rng) for var in jaxpr.invars]
             if jaxpr.consts is None:
@@ -125,7 +127,8 @@ def _at_stage(jaxpr: Jaxpr, stage: Stage) -> str:
     if jaxpr.consts is None:
         lost = " ".join(f"{var.name}:{var.type}" for var in jaxpr.constvars)
         raise Error(f"printing lost the values of the constants {lost}; give them with --consts")
-    compiled = jaxsimp.compile(jaxpr)
+    with _reporting(ValueError):
+        compiled = jaxsimp.compile(jaxpr)
     return str(compiled.imp if stage is Stage.IMP else compiled.llvm_ir if stage is Stage.LLVM else compiled.asm)
 
 

@@ -1,6 +1,7 @@
 """A compiled program: the callable, with each stage that led to it."""
 
 import gc
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,22 +11,33 @@ from jaxsimp.imp.program import to_program
 from jaxsimp.lower_llvm import lower
 from jaxsimp.passes import optimize
 from jaxsimp.runtime import jit
+from jaxsimp.runtime.blas_threads import has_mid_sized_matrices, with_one_blas_thread
 from jaxsimp.runtime.loader import link_callback, load_kernel, with_captured_refs
 from jaxsimp.simp_ir import Function
 from jaxsimp.target import Target
 from jaxsimp.to_simp import to_simp
+
+_pausing_collector: list[bool] = []  # not empty while a thread has turned the collector off
+os.register_at_fork(after_in_child=lambda: _resume_collector() if _pausing_collector else None)
+
+
+def _resume_collector() -> None:
+    _pausing_collector.clear()
+    gc.enable()
 
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """Compiling makes very many objects that stay alive, and searching them for garbage would take a third of it."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled:
+        _pausing_collector.append(True)
+        gc.disable()
     try:
         yield
     finally:
         if was_enabled:
-            gc.enable()
+            _resume_collector()
 
 
 class Compiled:
@@ -51,6 +63,8 @@ class Compiled:
         if jaxpr.captured_refs:
             own = self._signature[0] = inputs[: -len(jaxpr.captured_refs)]
             self.__call__ = with_captured_refs(self.__call__, len(own), jaxpr.captured_refs)
+        if has_mid_sized_matrices(self.simp_ir):
+            self.__call__ = with_one_blas_thread(self.__call__)
 
     @property
     def asm(self) -> str:

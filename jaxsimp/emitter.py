@@ -135,7 +135,8 @@ class Emitter:
         atoms: Sequence[Atom] | None = self._known.get(key)
         if atoms is None:
             atoms = self._known[key] = make()
-            self._keys[-1].append(key)
+            is_general = atoms and not self._unreachable and all(type(atom) is Var for atom in atoms)
+            self._keys[max(atom.level for atom in atoms).bit_length() - 1 if is_general else -1].append(key)
         return atoms
 
     def once(self, key: Hashable, stmt: Stmt, type: Type) -> Atom:
@@ -297,7 +298,8 @@ def _masked_choice(case: Case, out: Atom) -> list[Atom] | None:
     if case.args[0].dtype is not BOOL or len(case.blocks) != 2 or any(block.stmts for block in case.blocks):
         return None
     choices = [block.results[case.outs.index(out)] for block in case.blocks]
-    return choices if any(map(filling, choices)) else None
+    is_chain = any(type(choice.stmt) is Case for choice in choices)
+    return choices if any(map(filling, choices)) and not is_chain else None
 
 
 def _repeated_row(loop: For, out: Atom) -> tuple[Atom, int] | None:

@@ -80,7 +80,7 @@ def as_contraction(loop: For) -> Contraction | None:
         return None
     if prod(level.size for level in reduction) < MIN_DEPTH:
         return None
-    depends = _dependence(axes, [stmt for level in (*axes, *reduction) for stmt in level.body.stmts if not stmt.blocks])
+    depends = _dependence(axes, [stmt for level in (*axes, *reduction) for stmt in level.body.stmts])
     loads = {stmt: depends[stmt.outs[0]] for stmt in term if type(stmt) is Load}
 
     def can_tile(rows: For, columns: For) -> bool:

@@ -69,6 +69,8 @@ class Rewriter:
 
     def visit_apply(self, stmt: Apply) -> Sequence[Atom]:
         args = self.operands(stmt.args)
+        if [type(inner) for inner in stmt.function.body.stmts] == [Apply]:
+            return call_inline(self.emitter, stmt.function, *args)  # so that `sin x` and `cos x` share their work
         if all(type(arg) is Const for arg in args):
             # Folding the function's own body gives the very bits that running it would.
             scratch = Emitter()

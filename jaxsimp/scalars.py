@@ -25,9 +25,9 @@ def const(value: Any, dtype: DType) -> Const:
     """The constant nearest to `value`. Integers wrap."""
     if dtype.is_float:
         return _float_const(struct.pack("d", value), dtype)
-    return _integer_const(
-        bool(value) if dtype is BOOL else (int(value) - dtype.lo) % (1 << dtype.bits) + dtype.lo, dtype
-    )
+    if dtype is BOOL:
+        return TRUE if value else FALSE
+    return _integer_const((int(value) - dtype.lo) % (1 << dtype.bits) + dtype.lo, dtype)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -40,7 +40,7 @@ def _float_const(bits: bytes, dtype: DType) -> Const:
 
 _integer_const = lru_cache(maxsize=1 << 16)(Const)
 
-TRUE, FALSE = const(True, BOOL), const(False, BOOL)
+TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
 
 
 def _divide(x: Any, y: Any) -> Any:

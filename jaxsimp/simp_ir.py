@@ -106,7 +106,7 @@ class Block:
                 pending += block.stmts[::-1]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Function:
     """A block that refers to nothing outside itself but tables."""
 
@@ -119,6 +119,8 @@ class Function:
         from jaxsimp.printer import show  # The printer stands on this module.
 
         return show(self)
+
+    __repr__ = __str__
 
 
 class Stmt:

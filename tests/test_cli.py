@@ -19,7 +19,6 @@ TABLE = PRINTED / "closed_over_table.jaxpr"
 @pytest.fixture(autouse=True)
 def short_races(monkeypatch):
     monkeypatch.setattr(racing, "BATCH_SECONDS", 0)
-    monkeypatch.setenv("JAXSIMP_CACHE_DIR", "")  # `bench` sets it, and this has it restored.
 
 
 def run(*args, status=0, stdin=None):

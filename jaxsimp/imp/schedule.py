@@ -7,7 +7,7 @@ each of its loops as that axis, by what that does to its memory accesses, and th
 from dataclasses import dataclass
 from math import ceil
 
-from jaxsimp.cost import own_cost, trip_count
+from jaxsimp.cost import own_cost, trip_count, work
 from jaxsimp.dtypes import BOOL
 from jaxsimp.imp.interleave import MAX_STRIDE
 from jaxsimp.imp.ir import Alloc, Invoke, Lanes, Snapshot, Store
@@ -17,6 +17,7 @@ from jaxsimp.target import Target
 
 THREADED_COST = 24_000  # in instructions: about 3 microseconds, several times what handing out the work takes
 ENOUGH_TASKS = 8
+HOT_WORK = 500_000  # from here, a loop is worth longer code and so a longer compile
 SMALL_PROBLEM = 8192  # elements in the largest operand of a library call
 LANE_MEMORY_BYTES = 256 * 1024  # a vector's worth of local arrays should stay in the second-level cache
 
@@ -137,12 +138,14 @@ class _VectorLoop:
 
     def best_width(self) -> int:
         """Several registers at once give independent chains of work, at the price of longer code."""
-        loops = [stmt for stmt in (self.loop, *self.stmts) if isinstance(stmt, For | Fold | While) and stmt.outs]
-        chains = max((len(loop.outs) for loop in loops), default=0)
-        budget = self.target.vector_registers * 3 // 4
-        most = min(budget // chains, 4 if loops[-1] is self.loop else 8) if chains else 4
-        length = len(self.stmts)
-        most = min(most, 8 if length < 12 else 4 if length < (100 if chains else 24) else 2 if length < 200 else 1)
+        loops = [stmt for stmt in self.stmts if isinstance(stmt, For | Fold | While)]
+        length, is_hot = len(self.stmts), self.loop.size * work(self.loop.body.stmts) >= HOT_WORK
+        pressure = len(self.loop.outs) + self._most_live(self.loop.body)
+        # Spills cost less than the waits that they avoid, up to about three times the registers that there are.
+        most = min(3 * self.target.vector_registers // max(pressure, 1), (900 if is_hot else 120) // max(length, 1))
+        most = min(most, 8 if length < 12 and any(loop.outs for loop in loops) else 4)
+        if accumulators := max(len(loop.outs) for loop in (self.loop, *loops)):
+            most = min(most, self.target.vector_registers * 3 // 4 // accumulators)
         if self.local_bytes * self.native * most > LANE_MEMORY_BYTES // 16 or self._is_mostly_shuffles():
             most = 1
         size, native = self.loop.size, self.native
@@ -155,6 +158,19 @@ class _VectorLoop:
             return ceil(registers / count) * (count + 1) + 2 * (size % (count * native) > 0)
 
         return native * min((count for count in options if count < registers), key=cost)
+
+    def _most_live(self, block: Block) -> int:
+        """The most vectors that the block needs at once."""
+        live = {result for result in block.results if result in self.varying}
+        most = len(live)
+        for stmt in reversed(block.stmts):
+            live.difference_update(stmt.outs)
+            live.update(
+                var for var in stmt.reads if var in self.varying and not var.shape and var is not self.loop.index
+            )
+            inner = [self._most_live(each) for each in stmt.blocks if not isinstance(stmt, Case)]
+            most = max(most, len(live) + max(inner, default=0))
+        return most
 
     def _is_mostly_shuffles(self) -> bool:
         """Strided accesses make long code that gains nothing from more registers."""

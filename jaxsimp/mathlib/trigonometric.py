@@ -135,3 +135,13 @@ def tanpi(x: Atom) -> Atom:
     # At a zero or a pole, the sign is that of sinpi(x) / cospi(x).
     exact = flip_sign(select(_is_odd(quadrant), math.inf, copysign(0, x)), quadrant << quadrant.dtype.bits - 2)
     return select(eq(r, 0), exact, _tan(r, quadrant))
+
+
+@routine
+def sin(x: Atom) -> Atom:
+    return sincos(x)[0]
+
+
+@routine
+def cos(x: Atom) -> Atom:
+    return sincos(x)[1]

@@ -155,7 +155,7 @@ def _levels(loop: For) -> list[list[Stmt]] | None:
         return None
     if all(type(stmt) is Stack for stmt in arrays):
         return [stmts]
-    # A nest with an axis of 1 or a broadcast one has its inner loop beside a loop that repeats the result.
+    # A nest with a broadcast axis has its inner loop beside a loop that repeats the result.
     first, *repeats = arrays
     is_chain = all(
         type(stmt) is For and not stmt.body.stmts and stmt.body.results == before.outs

@@ -8,13 +8,14 @@ lines, which those of an argument need not.
 """
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from jaxsimp.cost import trip_count
 from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction
 from jaxsimp.passes.carries import SHORT
 from jaxsimp.rewriter import Rewriter
-from jaxsimp.simp_ir import Atom, Block, For, Function, Load, Stmt
+from jaxsimp.simp_ir import Atom, Block, Case, For, Function, Load, Stmt
 
 MIN_REUSE = 12
 MAX_BYTES = 256 * 1024
@@ -50,6 +51,8 @@ def _lane_axis(load: Load, loops: Sequence[Stmt], is_tiled: bool) -> int | None:
     array, *indices = load.args
     if array.ndim < 2 or array.size * array.dtype.bytes > MAX_BYTES:
         return None
+    # The copy could not be hoisted out of a branch.
+    loops = list(takewhile(lambda loop: type(loop) is not Case, reversed(loops)))[::-1]
     outer = list(loops)
     while outer and isinstance(outer[-1], For) and not outer[-1].axes:
         outer.pop()

@@ -118,7 +118,7 @@ def _row_axes(loop: For) -> dict[Atom, int | None]:
         if type(stmt) is Load:
             array, *indices = stmt.args
             found = [axis for axis, index in enumerate(indices) if index.sole_term is loop.index]
-            axis = found[0] if found else 0 if loop.size == array.shape[0] == 1 else None
+            axis = found[0] if found else None
             axes[array] = axis if axes.get(array, axis) == axis else None
         elif type(stmt) not in SCALAR_STATEMENTS:
             operands = (*stmt.args, *(result for block in stmt.blocks for result in block.results))

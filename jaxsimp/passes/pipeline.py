@@ -12,6 +12,7 @@ from jaxsimp.passes.privatize import privatize
 from jaxsimp.passes.prune import prune
 from jaxsimp.passes.reorder import read_before_overwriting, sink_into_branches
 from jaxsimp.passes.rows import update_by_rows
+from jaxsimp.passes.squeeze import squeeze
 from jaxsimp.passes.stream import stream_columns
 from jaxsimp.passes.unbatch import unbatch
 from jaxsimp.passes.unroll import unroll_inner, unroll_tiny
@@ -56,6 +57,7 @@ def stages(function: Function, target: Target) -> Iterator[Function]:
 
 
 def optimize(function: Function, target: Target) -> Function:
+    function = squeeze(function)
     optimized: dict[Function, Function] = {}
     for each in call_graph(function):
         *_, optimized[each] = stages(each, target)

@@ -13,14 +13,16 @@ from collections import defaultdict
 from jaxsimp.passes.carries import TINY_SIZE
 from jaxsimp.simp_ir import Atom, Block, Case, Fold, Function, Stmt, Update, While, free_variables
 
+MAX_DEPTH = 4  # of cases; a flat chain of them would otherwise become a nest as deep as it is long
+
 
 def sink_into_branches(function: Function) -> Function:
-    _sink(function.body)
+    _sink(function.body, 0)
     return function
 
 
-def _sink(block: Block) -> None:
-    if any(type(stmt) is Case for stmt in block.stmts):
+def _sink(block: Block, depth: int) -> None:
+    if depth < MAX_DEPTH and any(type(stmt) is Case for stmt in block.stmts):
         users: dict[Atom, set[Block]] = defaultdict(set, {result: {block} for result in block.results})
         arrivals: dict[Block, list[Stmt]] = defaultdict(list)
         for stmt in reversed(block.stmts):
@@ -39,7 +41,7 @@ def _sink(block: Block) -> None:
             home.stmts = stmts[::-1] + home.stmts
     for stmt in block.stmts:
         for inner in stmt.blocks:
-            _sink(inner)
+            _sink(inner, depth + (type(stmt) is Case))
             stmt.forget_reads()
 
 

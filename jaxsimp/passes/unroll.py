@@ -136,7 +136,7 @@ class _Unroller(CarryRewriter):
         return [*outs, *map(self.emitter.stack, list(zip(*rows))[len(outs) :])]
 
     def visit_fold(self, stmt: Fold) -> Sequence[Atom]:
-        if stmt.size > 1 and not self._is_small(stmt):
+        if not self._is_small(stmt):
             return super().visit_fold(stmt)
         carries, rows = self.operands(stmt.args), {}
         for position in reversed(range(stmt.size)) if stmt.reverse else range(stmt.size):

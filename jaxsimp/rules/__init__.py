@@ -19,8 +19,8 @@ from jaxsimp.rules import random as random
 from jaxsimp.rules import reductions as reductions
 from jaxsimp.rules import refs as refs
 from jaxsimp.rules import slicing as slicing
-from jaxsimp.rules import transcendental as transcendental
 from jaxsimp.rules import sorting as sorting
+from jaxsimp.rules import transcendental as transcendental
 from jaxsimp.rules import windows as windows
 from jaxsimp.rules.table import RULES as RULES
 from jaxsimp.rules.table import has_rule as has_rule

@@ -14,7 +14,7 @@ from jaxsimp.runtime.entry import ArraySpec
 
 # As in JAX, a Python scalar takes on any type of its own kind or a higher one.
 _PYTHON_SCALARS = {
-    bool: ("bool",),
+    bool: ("bool", "int", "float", "complex"),
     int: ("int", "float", "complex"),
     float: ("float", "complex"),
     complex: ("complex",),
@@ -56,6 +56,8 @@ class Converter:
     def _elements(self, position: int, arg: Any) -> np.ndarray:
         wanted = self.types[position]
         if isinstance(arg, np.ndarray | np.generic):
+            if hasattr(arg, "mask"):
+                raise _mismatch(position, "a masked array", wanted)
             return np.asarray(arg)
         jax = sys.modules.get("jax")
         if jax and isinstance(arg, jax.core.Tracer):

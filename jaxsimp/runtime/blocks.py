@@ -4,21 +4,17 @@ Memory that is fresh from the system costs a page fault every 4 KiB, which can t
 it. Freed blocks therefore wait in a short list, newest first. Callers hold the GIL, which guards the list.
 """
 
-import ctypes
 import mmap
-from functools import partial
 
 from llvmlite import ir
 
-from jaxsimp.runtime.native import Routine, Variable, address_in, static_words
+from jaxsimp.runtime.native import Routine, Variable, libc, static_words
 
 KEPT_BYTES = 256 << 20
 KEPT_BLOCKS = 128
 HUGE_PAGE_BYTES = 4 << 20  # from here, ask for huge pages as NumPy does
 _HEADER_BYTES = 64
 _SIZE, _NEXT = -1, -2  # words before a block
-
-_libc = partial(address_in, ctypes.CDLL(None))
 
 
 def define_blocks(module: ir.Module) -> tuple[Routine, Routine]:
@@ -36,13 +32,13 @@ def _take(module: ir.Module, anchor: int) -> Routine:
             previous.get()[_NEXT] = block[_NEXT]
             code.give(block)
         previous.set(block)
-    memory = code.call(_libc("aligned_alloc"), _HEADER_BYTES, (size + 2 * _HEADER_BYTES - 1) & -_HEADER_BYTES)
+    memory = code.call(libc("aligned_alloc"), _HEADER_BYTES, (size + 2 * _HEADER_BYTES - 1) & -_HEADER_BYTES)
     with code.when(memory.equals(0)):
         code.give(0)
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with code.when(size >= HUGE_PAGE_BYTES):
             first_page = (memory + mmap.PAGESIZE - 1) & -mmap.PAGESIZE
-            code.call(_libc("madvise"), first_page, (size - mmap.PAGESIZE) & -mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
+            code.call(libc("madvise"), first_page, (size - mmap.PAGESIZE) & -mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
     block = memory + _HEADER_BYTES
     block[_SIZE] = size
     code.give(block)
@@ -65,6 +61,6 @@ def _give_back(module: ir.Module, anchor: int) -> Routine:
             previous.set(block)
         with code.when(fits.equals(0)):
             previous.get()[_NEXT] = block[_NEXT]
-            code.call(_libc("free"), block - _HEADER_BYTES)
+            code.call(libc("free"), block - _HEADER_BYTES)
     code.give()
     return code

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -18,6 +19,9 @@ _I64, _POINTER = ir.IntType(64), ir.PointerType()
 
 def address_in(library: Any, name: str) -> int:
     return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
+
+
+libc = partial(address_in, ctypes.CDLL(None))
 
 
 def _arithmetic(name: str) -> Callable[[Word, Word | int], Word]:

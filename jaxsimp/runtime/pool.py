@@ -7,12 +7,13 @@ worker turns up. Workers spin briefly between jobs and then sleep. While the poo
 
 import ctypes
 import os
-from functools import cache, partial
+from functools import cache
 
 from llvmlite import ir
 
+from jaxsimp.llvm.float_mode import flushing_mode
 from jaxsimp.runtime import jit
-from jaxsimp.runtime.native import WORD, Routine, Variable, Word, address_in, install, static_words
+from jaxsimp.runtime.native import WORD, Routine, Variable, Word, install, libc, static_words
 
 MAX_THREADS = 1024
 CHUNKS_PER_THREAD = 4
@@ -24,8 +25,6 @@ _IS_BUSY, _IS_STARTED = 0, 1
 _JOB_NUMBER, _TASK, _CONTEXT, _COUNT, _GRAIN = range(_LINE, _LINE + 5)
 _DOOR = 2 * _LINE  # 1 while a job may be joined, plus 2 for each worker that is inside
 _SLEEPERS, _MUTEX, _CONDITION, _CLAIMED = range(3 * _LINE, 7 * _LINE, _LINE)
-
-_libc = partial(address_in, ctypes.CDLL(None))
 
 
 @cache
@@ -60,8 +59,12 @@ def _pause(code: Routine) -> None:
 
 def _flush_subnormals(code: Routine) -> None:
     """Threads inherit the mode on Linux, but not on macOS."""
-    if not jit.host().is_x86:
-        code.intrinsic("llvm.aarch64.set.fpcr", code.word(1 << 24))
+    mode = code.word(int(flushing_mode(jit.host())))
+    if jit.host().is_x86:
+        code.builder.store(mode, slot := code.builder.alloca(mode.type))
+        code.intrinsic("llvm.x86.sse.ldmxcsr", slot)
+    else:
+        code.intrinsic("llvm.aarch64.set.fpcr", mode)
 
 
 def _work(module: ir.Module, state: int, threads: int) -> Routine:
@@ -99,11 +102,11 @@ def _worker(module: ir.Module, state: int, work: Routine) -> Routine:
             _pause(code)
             spins.set(spins.get() + 1)
         with code.when(is_idle()):
-            code.call(_libc("pthread_mutex_lock"), mutex)
+            code.call(libc("pthread_mutex_lock"), mutex)
             pool.fetch_and("add", _SLEEPERS, 1)
             with code.when(is_idle()):
-                code.call(_libc("pthread_cond_wait"), pool + _CONDITION * WORD, mutex)
-            code.call(_libc("pthread_mutex_unlock"), mutex)
+                code.call(libc("pthread_cond_wait"), pool + _CONDITION * WORD, mutex)
+            code.call(libc("pthread_mutex_unlock"), mutex)
         last_job.set(pool.load_atomic(_JOB_NUMBER))
         with code.when(pool.fetch_and("add", _DOOR, 2) & 1):
             code.call(work, me)
@@ -120,10 +123,10 @@ def _parallel_for(module: ir.Module, state: int, threads: int, work: Routine, wo
         code.give(code.call(task, context, 0, count, 0))
     with code.when(pool[_IS_STARTED].equals(0)):
         pool[_IS_STARTED] = 1
-        code.call(_libc("pthread_mutex_init"), mutex, 0)
-        code.call(_libc("pthread_cond_init"), condition, 0)
+        code.call(libc("pthread_mutex_init"), mutex, 0)
+        code.call(libc("pthread_cond_init"), condition, 0)
         with code.count_to(threads - 1) as number:
-            code.call(_libc("pthread_create"), handle, 0, worker, number + 1)
+            code.call(libc("pthread_create"), handle, 0, worker, number + 1)
 
     pool[_TASK], pool[_CONTEXT], pool[_COUNT] = task, context, count
     pool[_GRAIN] = (count - 1) // (threads * CHUNKS_PER_THREAD) + 1
@@ -132,10 +135,10 @@ def _parallel_for(module: ir.Module, state: int, threads: int, work: Routine, wo
     pool.fetch_and("or", _DOOR, 1)
     pool.fetch_and("add", _JOB_NUMBER, 1)
     with code.when(pool.load_atomic(_SLEEPERS)):
-        code.call(_libc("pthread_mutex_lock"), mutex)
+        code.call(libc("pthread_mutex_lock"), mutex)
         pool.fetch_and("xchg", _SLEEPERS, 0)
-        code.call(_libc("pthread_mutex_unlock"), mutex)
-        code.call(_libc("pthread_cond_broadcast"), condition)
+        code.call(libc("pthread_mutex_unlock"), mutex)
+        code.call(libc("pthread_cond_broadcast"), condition)
     code.call(work, 0)
 
     pool.fetch_and("and", _DOOR, ~1)
@@ -144,6 +147,6 @@ def _parallel_for(module: ir.Module, state: int, threads: int, work: Routine, wo
         _pause(code)
         spins.set(spins.get() + 1)
         with code.when(spins.get() > SPINS // 8):
-            code.call(_libc("sched_yield"))  # the worker may be waiting for this very core
+            code.call(libc("sched_yield"))  # the worker may be waiting for this very core
     pool.fetch_and("xchg", _IS_BUSY, 0)
     code.give()

@@ -138,4 +138,4 @@ def test_indices_do_not_double_at_each_link(link):
         resource.setrlimit(resource.RLIMIT_CPU, (10, 10))  # so that a compiler that never ends fails the test
         print(jaxsimp.compile({str(jax.make_jaxpr(chain)(x))!r})(np.arange(210)).tolist())
     """
-    assert run_python(script).strip() == str(jax.jit(chain)(x).tolist())
+    assert run_python(script).strip() == str(chain(jnp.asarray(x)).tolist())  # eagerly, as XLA never finishes

@@ -1,0 +1,68 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from harness import assert_close, assert_matches_jax, compile_function, run
+from jax import lax
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import jaxsimp
+
+
+def normal(*shape):
+    return np.random.default_rng(0).standard_normal(shape).astype("float32")
+
+
+@pytest.mark.parametrize(
+    "index", [lambda u: jnp.sin(u) * 2 + 2, lambda u: lax.fori_loop(0, 9, lambda _, v: abs(v - 1), u)]
+)
+def test_an_operand_that_is_picked_by_a_branch_or_loop_is_not_packed(index):
+    def picked(x, w, u):
+        return (x[:, None] * w[jnp.arange(48), index(u).astype("int32")]).sum(-1)
+
+    assert_matches_jax(picked, normal(64, 32), normal(48, 5, 32), normal(64, 48))
+
+
+@pytest.mark.parametrize("other", [lambda x, y: y, lambda x, y: jnp.zeros_like(x)])
+@pytest.mark.parametrize("step", [lambda x: x, lambda x: x + 1])
+def test_a_long_flat_chain_of_choices_compiles(step, other):
+    def chain(x, y, limit):
+        for position in range(500):
+            x = lax.select(limit > position, step(x), other(x, y))
+        return x
+
+    args = normal(100), np.ones(100, "float32"), np.int32(1000)
+    assert_close(run(chain, *args)[0], chain(*args))
+
+
+def test_sin_is_one_scalar_operation_before_optimising():
+    text = str(jaxsimp.simplify(jax.make_jaxpr(jnp.sin)(normal(3, 4)), optimize=False))
+    assert "for i:(Fin 3). for j:(Fin 4). sin a.i.j" in text
+
+
+def test_a_masked_array_is_refused():
+    with pytest.raises(TypeError, match="argument 0 is a masked array"):
+        compile_function(jnp.sin, normal(3))(np.ma.masked_less(normal(3), 0))
+
+
+def test_lapack_gets_its_threads_back():
+    matrix = normal(100, 100) @ normal(100, 100).T + np.eye(100, dtype="float32")
+    compiled = compile_function(jnp.linalg.cholesky, matrix)
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        assert_close(compiled(matrix), np.linalg.cholesky(matrix), rtol=1e-3)
+        assert threadpool_info() == before
+
+
+def test_deeply_shared_calls_are_compiled_once():
+    calls = [jax.jit(lambda x: x), jax.jit(lambda x: 2 * x)]
+    for _ in range(20):
+        calls.append(jax.jit(lambda x, a=calls[-1], b=calls[-2]: a(x + 1) + b(x * 3)))
+    x = np.arange(40, dtype="int32")
+
+    def expected(depth, x):
+        return x * (depth + 1) if depth < 2 else expected(depth - 1, x + 1) + expected(depth - 2, x * 3)
+
+    compiled = compile_function(calls[-1], x)
+    assert_close(compiled(x), expected(21, x))
+    assert compiled.llvm_ir.count("\n") < 30_000
