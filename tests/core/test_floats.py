@@ -34,7 +34,7 @@ def test_special_values_in_vectors(target):
 
 
 def test_the_constant_folder_agrees_with_the_machine():
-    x, y = (grid.reshape(4, 6, 6) for grid in np.meshgrid(SPECIAL, SPECIAL))
+    x, y = (grid.reshape(8, 6, 3) for grid in np.meshgrid(SPECIAL, SPECIAL))
     folded = compile_function(lambda: [arithmetic(*pair) for pair in zip(jnp.asarray(x), jnp.asarray(y))])
     assert "@llvm.sqrt" not in folded.llvm_ir
     expected = [result for pair in zip(x, y) for result in jax.jit(arithmetic)(*pair)]
