@@ -45,6 +45,7 @@ from jaxsimp.simp_ir import Apply, Atom, Function, Prim, Stmt, Symbol, Table, Va
 from jaxsimp.target import Target
 
 PRINTED_TABLE_BYTES = 2048
+_GLUE = "noinline optnone"  # for a function that only calls others, which is not worth LLVM's time
 _COMMON_PARAMETERS = "ptr %scratch, ptr %workers, ptr %env, i64 %callers_mode"
 
 Linked = Table | Symbol | Function
@@ -83,9 +84,9 @@ class _ModuleWriter:
         parts = [f'target triple = "{self.target.triple}"', *self.definitions, *self.declarations.values(), attributes]
         return "\n\n".join(parts) + "\n"
 
-    def define(self, out: _FunctionWriter, result: str, label: str, parameters: str) -> str:
+    def define(self, out: _FunctionWriter, result: str, label: str, parameters: str, is_glue: bool = False) -> str:
         """Returns the name of an internal function with that body, which is a new one only if it has to be."""
-        text = out.text(f"internal {result} @@({parameters}) noinline")
+        text = out.text(f"internal {result} @@({parameters}) {_GLUE if is_glue else 'noinline'}")
         if text not in self.globals:
             self.globals[text] = name = f"@{label}{len(self.globals)}"
             self.definitions.append(text.replace("@@", name, 1))
@@ -100,13 +101,15 @@ class _ModuleWriter:
         status = out.call_ours(self.program(program), "%scratch", "ptr %args, ptr %results")
         set_mode(out, self.target, out.mode)
         out.do(f"ret i32 {status}")
-        self.definitions.append(out.text("i32 @kernel(ptr %args, ptr %results, ptr %scratch, ptr %env)"))
+        self.definitions.append(out.text(f"i32 @kernel(ptr %args, ptr %results, ptr %scratch, ptr %env) {_GLUE}"))
 
     def program(self, program: Program) -> str:
         if program not in self.globals:
             out = _FunctionWriter(self, program.memory)
             out.write_program(program)
-            self.globals[program] = self.define(out, "i32", "body", f"{_COMMON_PARAMETERS}, ptr %args, ptr %results")
+            is_glue = all(type(stmt) in (Alloc, Snapshot, Iota, Parallel) for stmt in program.function.body.stmts)
+            parameters = f"{_COMMON_PARAMETERS}, ptr %args, ptr %results"
+            self.globals[program] = self.define(out, "i32", "body", parameters, is_glue)
         return self.globals[program]
 
     def table(self, table: Table) -> str:

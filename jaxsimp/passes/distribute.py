@@ -28,9 +28,8 @@ EVERYWHERE = -1  # for what is cheaper to do again than to store
 
 
 def distribute_folds(function: Function) -> Function:
-    for _ in range(2):  # once for what precedes the carries and once for what follows them
-        function = _distribute(function, Fold)
-    return function
+    once = _distribute(function, Fold)
+    return function if once is function else _distribute(once, Fold)  # what precedes the carries, and what follows
 
 
 def distribute_rows(function: Function) -> Function:

@@ -35,9 +35,19 @@ Item = TypeVar("Item")
 def squeeze(function: Function) -> Function:
     """Works on the functions that it calls as well."""
     squeezed: dict[Function, Function] = {}
-    for each in call_graph(function):
+    functions = call_graph(function)
+    if len(functions) == 1 and not _has_short_axes(function):
+        return function
+    for each in functions:
         squeezed[each] = _Squeezer(squeezed).run(prune(each))
     return squeezed[function]
+
+
+def _has_short_axes(function: Function) -> bool:
+    stmts = list(function.body.walk())
+    atoms = [*function.body.params, *function.body.results, *(x for stmt in stmts for x in (*stmt.outs, *stmt.args))]
+    sizes = [size for stmt in stmts for size in getattr(stmt, "sizes", [getattr(stmt, "size", 0)])]
+    return 1 in sizes or any(1 in atom.shape for atom in atoms if isinstance(atom, Atom))
 
 
 def _long(items: Sequence[Item], shape: Shape) -> tuple[Item, ...]:

@@ -31,7 +31,9 @@ def unroll_tiny(function: Function) -> Function:
 
 
 def unroll_inner(function: Function) -> Function:
-    return _Unroller(inside_long_loops=True).run(function)
+    stmts = [stmt for stmt in function.body.walk() if stmt.blocks]
+    has_work = any(not isinstance(stmt, For) or stmt.size <= MEDIUM for stmt in stmts)
+    return _Unroller(inside_long_loops=True).run(function) if has_work else function
 
 
 def _longest_axis(stmt: Nested) -> float:
