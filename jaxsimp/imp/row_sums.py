@@ -12,7 +12,7 @@ from jaxsimp.imp.places import PlacingRewriter, View
 from jaxsimp.index import Index
 from jaxsimp.simp_ir import Atom, For, Function, Reduction
 
-ROW_BLOCKS, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 16, 16, 128
+ROW_BLOCKS, MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 16, 16, 112
 
 
 def reduce_arrays(lowering: PlacingRewriter, loop: For, terms: Callable[[Index], Sequence[Any]]) -> Sequence[Any]:

@@ -82,12 +82,12 @@ def _x86_extreme(out: Writer, stmt: Prim, x: str, y: str) -> str:
     if stmt.op == "min":  # a NaN's bits, and the sign of -0, survive an `or`
         return out.let(f"bitcast {bits} {out.let(f'or {bits} {one}, {other}')} to {type_}")
     larger = out.let(f"bitcast {bits} {out.let(f'and {bits} {one}, {other}')} to {type_}")
-    nan = (
-        out.let(f"fadd {type_} {x}, {y}")
-        if result.lanes == 1
-        else f"bitcast ({bits} splat (i{bound.dtype.bits} -1) to {type_})"
-    )
-    return out.let(f"select {mask} {out.let(f'fcmp uno {type_} {x}, {y}')}, {type_} {nan}, {type_} {larger}")
+    is_nan = out.let(f"fcmp uno {type_} {x}, {y}")
+    if result.lanes == 1:  # as a branch, the test does not hold up the result
+        seldom = '!prof !{!"branch_weights", i32 1, i32 100000}'
+        return out.let(f"select i1 {is_nan}, {type_} {out.let(f'fadd {type_} {x}, {y}')}, {type_} {larger}, {seldom}")
+    all_ones = f"bitcast ({bits} splat (i{bound.dtype.bits} -1) to {type_})"
+    return out.let(f"select {mask} {is_nan}, {type_} {all_ones}, {type_} {larger}")
 
 
 def _conversion(source: DType, target: DType) -> str:

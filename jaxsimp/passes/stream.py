@@ -9,7 +9,7 @@ This is the only source of reductions over arrays, which combine element by elem
 
 from collections.abc import Sequence
 from functools import partial
-from math import prod
+from math import ceil, prod
 
 from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction, perfect_nest
@@ -19,6 +19,7 @@ from jaxsimp.simp_ir import Atom, Block, For, Function, InRange, Load, Ordinal, 
 MIN_COLUMNS, MIN_ROWS = 32, 64
 MIN_MADE_BYTES = 256 * 1024  # of an array that might then not be stored
 MIN_GIVEN_BYTES = 2 << 20  # of one that is in memory anyway
+ROWS_AT_ONCE = 8
 MAX_ROW_BYTES = 128 * 1024
 
 
@@ -87,17 +88,28 @@ class _Streamer(Rewriter):
             return [self.emitter.load(array, [self.env[level.index] for level in nest]) for array in arrays]
         for total in self.chosen.get(stmt, ()):
             nest = perfect_nest(stmt)
-            rows = self.emitter.for_(total.size, partial(self._row, nest, total), total.reductions)
+            # A loop that has none to merge with takes several rows at once, which spares most writes to the totals.
+            group = 1 if any(_is_made_by_rows(var) for var in total.reads if var.ndim > 1) else ROWS_AT_ONCE
+            rows = self.emitter.for_(ceil(total.size / group), partial(self._row, nest, total, group), total.reductions)
             self.totals[total] = rows, nest
         return super().visit_for(stmt)
 
-    def _row(self, nest: Sequence[For], total: For, row: Index) -> Sequence[Atom]:
+    def _row(self, nest: Sequence[For], total: For, group: int, row: Index) -> Sequence[Atom]:
         if not nest:
-            return self.inline(total.body, row)
+            return self.inline(total.body, row) if group == 1 else self._group(total, group, row)
 
         def body(column: Index) -> Sequence[Atom]:
             self.env[nest[0].index] = column
             self.statements(nest[0].body.stmts[:-1] if nest[1:] else _early(nest[0]))
-            return self._row(nest[1:], total, row)
+            return self._row(nest[1:], total, group, row)
 
         return self.emitter.for_(nest[0].size, body)
+
+    def _group(self, total: For, group: int, number: Index) -> Sequence[Atom]:
+        def term(member: Index) -> Sequence[Atom]:
+            row = number * group + member
+            exists = self.emitter.in_range(row, 0, total.size - 1)
+            terms = zip(self.inline(total.body, row.clamp(0, total.size - 1)), total.reductions)
+            return [self.emitter.prim("select", exists, value, reduction.neutral[0]) for value, reduction in terms]
+
+        return self.emitter.for_(group, term, total.reductions)

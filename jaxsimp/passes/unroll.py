@@ -91,7 +91,8 @@ class _Unroller(CarryRewriter):
         return len(self.enclosing) > 2 and all(loop.size <= SHORT for loop in self.enclosing)
 
     def _prefers_scalars(self, stmt: For | Update) -> bool:
-        if any(type(self.env.get(var, var).stmt) is Stack for var in stmt.reads if var.shape):
+        stored_once = self.enclosing[0].reads if self.enclosing and self.enclosing[0].size > MEDIUM else ()
+        if any(type(self.env.get(x, x).stmt) is Stack for x in stmt.reads if x.shape and x not in stored_once):
             return True
         body = list(stmt.body.walk())
         loads = [inner for inner in body if type(inner) is Load]
