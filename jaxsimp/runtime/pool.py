@@ -3,10 +3,14 @@
 The iterations of a job are dealt evenly to the threads, so that a loop which runs again finds its data in the same
 caches. Each thread claims chunks of its own share and then of the others', so the caller finishes the job alone if no
 worker turns up. Workers spin briefly between jobs and then sleep. While the pool is busy, other callers work serially.
+
+A worker that loses its core in the middle of a chunk stalls the caller. That is the sign of a busy machine, so the pool
+then rests for long enough that stalls cost only a few percent.
 """
 
 import ctypes
 import os
+import time
 from functools import cache
 
 from llvmlite import ir
@@ -17,11 +21,14 @@ from jaxsimp.runtime.native import WORD, Routine, Variable, Word, install, libc,
 
 MAX_THREADS = 1024
 CHUNKS_PER_THREAD = 4
+STALL_NANOSECONDS, LONGEST_STALL = 1_000_000, 4_000_000
+REST_PER_STALL = 30  # times its length
+SPINS_PER_YIELD = 256
 SPINS = 4000  # about 100 microseconds
 
 # The pool's state, in words. What different threads write is on different cache lines.
 _LINE = 16
-_IS_BUSY, _IS_STARTED = 0, 1
+_IS_BUSY, _IS_STARTED, _RESTING_UNTIL = range(3)
 _JOB_NUMBER, _TASK, _CONTEXT, _COUNT, _GRAIN = range(_LINE, _LINE + 5)
 _DOOR = 2 * _LINE  # 1 while a job may be joined, plus 2 for each worker that is inside
 _SLEEPERS, _MUTEX, _CONDITION, _CLAIMED = range(3 * _LINE, 7 * _LINE, _LINE)
@@ -55,6 +62,11 @@ def _pause(code: Routine) -> None:
         code.intrinsic("llvm.x86.sse2.pause")
     else:
         code.intrinsic("llvm.aarch64.isb", ir.IntType(32)(15))
+
+
+def _now(code: Routine, timespec: Word) -> Word:
+    code.call(libc("clock_gettime"), time.CLOCK_MONOTONIC, timespec)
+    return timespec[0] * 1_000_000_000 + timespec[1]
 
 
 def _flush_subnormals(code: Routine) -> None:
@@ -101,6 +113,8 @@ def _worker(module: ir.Module, state: int, work: Routine) -> Routine:
         with code.repeat_while(lambda: is_idle() & (spins.get() < SPINS)):
             _pause(code)
             spins.set(spins.get() + 1)
+            with code.when((spins.get() % SPINS_PER_YIELD).equals(0)):
+                code.call(libc("sched_yield"))  # this may be the caller's core
         with code.when(is_idle()):
             code.call(libc("pthread_mutex_lock"), mutex)
             pool.fetch_and("add", _SLEEPERS, 1)
@@ -118,7 +132,10 @@ def _worker(module: ir.Module, state: int, work: Routine) -> Routine:
 def _parallel_for(module: ir.Module, state: int, threads: int, work: Routine, worker: Routine) -> None:
     code = Routine(module, "parallel_for", 3)
     (task, context, count), pool = code.args, code.constant(state)
-    mutex, condition, handle = pool + _MUTEX * WORD, pool + _CONDITION * WORD, code.stack(1)
+    mutex, condition, slot = pool + _MUTEX * WORD, pool + _CONDITION * WORD, code.stack(2)
+    started = _now(code, slot)
+    with code.when(started < pool.load_atomic(_RESTING_UNTIL)):
+        code.give(code.call(task, context, 0, count, 0))
     with code.when(code.constant(1) if threads == 1 else pool.fetch_and("xchg", _IS_BUSY, 1)):
         code.give(code.call(task, context, 0, count, 0))
     with code.when(pool[_IS_STARTED].equals(0)):
@@ -126,7 +143,7 @@ def _parallel_for(module: ir.Module, state: int, threads: int, work: Routine, wo
         code.call(libc("pthread_mutex_init"), mutex, 0)
         code.call(libc("pthread_cond_init"), condition, 0)
         with code.count_to(threads - 1) as number:
-            code.call(libc("pthread_create"), handle, 0, worker, number + 1)
+            code.call(libc("pthread_create"), slot, 0, worker, number + 1)
 
     pool[_TASK], pool[_CONTEXT], pool[_COUNT] = task, context, count
     pool[_GRAIN] = (count - 1) // (threads * CHUNKS_PER_THREAD) + 1
@@ -142,11 +159,16 @@ def _parallel_for(module: ir.Module, state: int, threads: int, work: Routine, wo
     code.call(work, 0)
 
     pool.fetch_and("and", _DOOR, ~1)
-    spins = Variable(code, 0)
+    spins, worked = Variable(code, 0), _now(code, slot)
     with code.repeat_while(lambda: pool.load_atomic(_DOOR)):
         _pause(code)
         spins.set(spins.get() + 1)
         with code.when(spins.get() > SPINS // 8):
             code.call(libc("sched_yield"))  # the worker may be waiting for this very core
+    with code.when(spins.get() > SPINS // 8):
+        waited = _now(code, slot) - worked
+        with code.when((waited > STALL_NANOSECONDS) & (waited > worked - started)):
+            rest = code.choose(waited < LONGEST_STALL, waited, LONGEST_STALL) * REST_PER_STALL
+            pool.fetch_and("xchg", _RESTING_UNTIL, worked + rest)
     pool.fetch_and("xchg", _IS_BUSY, 0)
     code.give()
