@@ -13,6 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
+def is_key(dtype: str) -> bool:
+    return dtype.startswith("key<")
+
+
+def key_tag(dtype: str) -> str:
+    """The name of the generator in the dtype of its keys."""
+    return dtype.removeprefix("key<").removesuffix(">")
+
+
 class ArrayType(NamedTuple):
     dtype: str  # NumPy's name ("float32", "bfloat16", "bool"), or "float0", "token", "key<fry>"
     shape: tuple[int, ...]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from jaxsimp.dtypes import BOOL, DType
 from jaxsimp.index import Compound, Index
 from jaxsimp.scalars import COMPARISONS, FALSE, SMALLEST_NORMAL, TRUE, const
-from jaxsimp.simp_ir import Atom, Const, Ordinal, Prim
+from jaxsimp.simp_ir import Atom, Const, Function, Ordinal, Prim
 
 if TYPE_CHECKING:
     from jaxsimp.emitter import Emitter
@@ -21,6 +21,13 @@ def operands_of(atom: Atom, op: str) -> tuple[Atom, ...] | None:
     """The operands of the operation that made `atom`, if that was `op`."""
     stmt = atom.stmt
     return stmt.args if type(stmt) is Prim and stmt.op == op else None
+
+
+def sole_op(combiner: Function) -> str | None:
+    """The operation, such as `add`, if the function is just that on its two parameters."""
+    body = combiner.body
+    stmt = body.results[0].stmt
+    return stmt.op if type(stmt) is Prim and len(body.params) == 2 and set(stmt.args) == set(body.params) else None
 
 
 def known_index(atom: Atom) -> Index | None:

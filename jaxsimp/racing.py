@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 import jaxsimp
-from jaxsimp.concrete import ArrayType
+from jaxsimp.concrete import ArrayType, is_key
 from jaxsimp.frontend.constants import key_words, numpy_dtype
 from jaxsimp.interop.rebuild import live_value
 
@@ -116,8 +116,7 @@ def check(
 
 
 def _as_numpy(value: Any) -> np.ndarray:
-    is_key = jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(value) if is_key else value)
+    return np.asarray(jax.random.key_data(value) if is_key(str(value.dtype)) else value)
 
 
 def random_value(type_: ArrayType, rng: np.random.Generator) -> Any:
@@ -125,7 +124,7 @@ def random_value(type_: ArrayType, rng: np.random.Generator) -> Any:
     if type_.is_ref or type_.dtype in ("token", "float0"):
         raise ValueError(f"cannot make a random value of type {type_}")
     dtype = numpy_dtype(type_.dtype)
-    if type_.dtype.startswith("key<"):
+    if is_key(type_.dtype):
         return live_value(rng.integers(2**32, size=(*type_.shape, key_words(type_.dtype)), dtype=np.uint32), type_)
     if dtype.kind == "c":
         return np.asarray(rng.standard_normal(type_.shape) + 1j * rng.standard_normal(type_.shape), dtype)

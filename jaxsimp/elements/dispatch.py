@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsimp.concrete import ArrayType
+from jaxsimp.concrete import ArrayType, is_key
 from jaxsimp.dtypes import BY_NAME
 from jaxsimp.elements.narrow import NARROW
 from jaxsimp.elements.values import (
@@ -23,7 +23,6 @@ from jaxsimp.elements.values import (
     Value,
     assemble,
     element_of,
-    is_key,
     part_types,
     parts_of,
     regroup,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 
-from jaxsimp.concrete import ArrayType
+from jaxsimp.concrete import ArrayType, is_key
 from jaxsimp.dtypes import BY_NAME, F32, F64, U32, DType
 from jaxsimp.elements.complex import Complex
 from jaxsimp.elements.narrow import NARROW
@@ -28,10 +28,6 @@ class Encoded:
 
 
 Value = Atom | Complex | Encoded
-
-
-def is_key(element: str) -> bool:
-    return element.startswith("key<")
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsimp.concrete import ArrayType, Jaxpr, Var
+from jaxsimp.concrete import ArrayType, Jaxpr, Var, is_key
 
 # The types that JAX has only with x64, and what they become without it.
 NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex128": "complex64"}
@@ -17,7 +17,7 @@ NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     """The dtype that stores elements of a type. A key is stored as its words."""
-    if name.startswith("key<"):
+    if is_key(name):
         return np.dtype(np.uint32)
     if name == "float0":
         return np.dtype([("float0", np.void, 0)])
@@ -27,7 +27,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def copy_array(value: Any, dtype: str) -> np.ndarray:
-    if dtype.startswith("key<") and _is_key_array(value):
+    if is_key(dtype) and _is_key_array(value):
         value = sys.modules["jax"].random.key_data(value)
     return np.array(value, numpy_dtype(dtype), order="C")
 
@@ -48,7 +48,7 @@ def with_consts(jaxpr: Jaxpr, consts: Iterable[Any]) -> Jaxpr:
 
 
 def _is_key_array(value: Any) -> bool:
-    return str(getattr(value, "dtype", "")).startswith("key<")
+    return is_key(str(getattr(value, "dtype", "")))
 
 
 def _checked_copy(value: Any, var: Var, index: int) -> np.ndarray:
@@ -58,7 +58,7 @@ def _checked_copy(value: Any, var: Var, index: int) -> np.ndarray:
     else:
         value = np.asarray(value)
         given = ArrayType(value.dtype.name, value.shape)
-    is_key_data = wanted.dtype.startswith("key<") and given.dtype == "uint32" and given.shape[:-1] == wanted.shape
+    is_key_data = is_key(wanted.dtype) and given.dtype == "uint32" and given.shape[:-1] == wanted.shape
     narrows = NARROWER.get(given.dtype) == wanted.dtype and given.shape == wanted.shape
     if not (given == wanted or (is_key_data and given.shape[-1:] == (key_words(wanted.dtype),)) or narrows):
         raise TypeError(f"consts[{index}] is {given}, but the constvar {var.name} is {wanted}")

@@ -14,7 +14,7 @@ from jax._src.random import prng
 from jax._src.state.types import AbstractRef, RefEffect
 from jax.extend.core import primitives
 
-from jaxsimp.concrete import ArrayType
+from jaxsimp.concrete import ArrayType, is_key, key_tag
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend.constants import NARROWER, numpy_dtype
 from jaxsimp.frontend.definitions import DEFINITIONS
@@ -94,7 +94,7 @@ def key_impl(tag: str) -> Any:
 
 def live_dtype(name: str) -> Any:
     key_type: Any = prng.KeyTy
-    return key_type(key_impl(name[len("key<") : -1])) if name.startswith("key<") else numpy_dtype(name)
+    return key_type(key_impl(key_tag(name))) if is_key(name) else numpy_dtype(name)
 
 
 def abstract_value(type_: ArrayType) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsimp.concrete import ArrayType, Opaque
+from jaxsimp.concrete import ArrayType, Opaque, is_key
 from jaxsimp.frontend.constants import key_words, numpy_dtype
 
 MAX_RANK = 64
@@ -50,7 +50,7 @@ def parse_type(text: str) -> ArrayType:
 
 
 def _dtype(short: str) -> str:
-    if short in ("bool", "float0") or short.startswith("key<"):
+    if short in ("bool", "float0") or is_key(short):
         return short
     if match := _DTYPE.fullmatch(short):
         name = _KINDS[match[1]] + match[2]
@@ -79,7 +79,7 @@ def parse_array(text: str, type_: ArrayType) -> np.ndarray:
     dtype = numpy_dtype(type_.dtype) if type_.dtype != "token" and not type_.is_ref else None
     if dtype is None:
         raise ValueError(f"a value of type {type_} cannot be written down")
-    shape = (*type_.shape, key_words(type_.dtype)) if type_.dtype.startswith("key<") else type_.shape
+    shape = (*type_.shape, key_words(type_.dtype)) if is_key(type_.dtype) else type_.shape
     if type_.dtype == "float0" or 0 in shape:
         return np.zeros(shape, dtype)
     if "..." in text:

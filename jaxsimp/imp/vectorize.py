@@ -12,7 +12,7 @@ from math import ceil, log2
 
 from jaxsimp.cost import code_size
 from jaxsimp.dtypes import I64
-from jaxsimp.folding import operands_of
+from jaxsimp.folding import operands_of, sole_op
 from jaxsimp.imp.addressing import number
 from jaxsimp.imp.ir import Alloc, Parallel, Snapshot, Write, alloc, snapshot
 from jaxsimp.imp.lanes import LaneRewriter
@@ -214,8 +214,7 @@ def _neutrals(loop: For) -> list[Atom]:
 
 
 def _is_float_sum(reduction: Reduction) -> bool:
-    body = reduction.combiner.body
-    return body.results[0].dtype.is_float and len(body.results) == 1 and bool(operands_of(body.results[0], "add"))
+    return reduction.neutral[0].dtype.is_float and sole_op(reduction.combiner) == "add"
 
 
 def _block_size(count: int, plan: Plan) -> int:

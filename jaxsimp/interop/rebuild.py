@@ -14,7 +14,7 @@ from jax._src.lax.control_flow import solves
 from jax._src.random import prng
 from jax._src.state import primitives as state_primitives
 
-from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Var
+from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Var, is_key
 from jaxsimp.errors import Error, UnsupportedError
 from jaxsimp.frontend import expansion
 from jaxsimp.frontend.constants import NARROWER
@@ -48,7 +48,7 @@ def needs_x64(jaxpr: Jaxpr) -> bool:
 
 def live_value(array: Any, type_: ArrayType) -> Any:
     """Makes key data into keys."""
-    if not type_.dtype.startswith("key<"):
+    if not is_key(type_.dtype):
         return array
     return jax.random.wrap_key_data(array, impl=expansion.live_dtype(type_.dtype)._impl)
 

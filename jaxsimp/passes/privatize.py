@@ -11,10 +11,11 @@ from math import ceil, prod
 from typing import Any
 
 from jaxsimp.builder import build_for, build_reduce, building, in_range, monoid, prim
+from jaxsimp.folding import sole_op
 from jaxsimp.index import Index
 from jaxsimp.rewriter import Rewriter
 from jaxsimp.scalars import const
-from jaxsimp.simp_ir import Atom, Block, For, Function, Prim, Reduction, Update
+from jaxsimp.simp_ir import Atom, Block, For, Function, Reduction, Update
 
 POINTS_PER_PART = 4096
 POINTS_PER_ELEMENT = 4  # in each part, to pay for clearing and adding it
@@ -40,11 +41,8 @@ def _num_parts(stmt: Update) -> int:
 
 
 def _monoid_op(stmt: Update) -> str | None:
-    body = stmt.combiner.body if stmt.combiner else None
-    if body and len(body.stmts) == 1 and isinstance(only := body.stmts[0], Prim) and only.outs == body.results:
-        is_monoid = only.op in ("add", "max", "min", "or", "and") and set(only.args) == set(body.params)
-        return only.op if is_monoid else None
-    return None
+    op = sole_op(stmt.combiner) if stmt.combiner else None
+    return op if op in ("add", "max", "min", "or", "and") else None
 
 
 class _Privatizer(Rewriter):

@@ -36,14 +36,14 @@ def squeeze(function: Function) -> Function:
     """Works on the functions that it calls as well."""
     squeezed: dict[Function, Function] = {}
     functions = call_graph(function)
-    if len(functions) == 1 and not _has_short_axes(function):
+    if len(functions) == 1 and not _has_unit_axes(function):
         return function
     for each in functions:
         squeezed[each] = _Squeezer(squeezed).run(prune(each))
     return squeezed[function]
 
 
-def _has_short_axes(function: Function) -> bool:
+def _has_unit_axes(function: Function) -> bool:
     stmts = list(function.body.walk())
     atoms = [*function.body.params, *function.body.results, *(x for stmt in stmts for x in (*stmt.outs, *stmt.args))]
     sizes = [size for stmt in stmts for size in getattr(stmt, "sizes", [getattr(stmt, "size", 0)])]

@@ -14,7 +14,7 @@ from math import prod
 from jaxsimp.builder import build_case, emitter, monoid
 from jaxsimp.dtypes import BOOL
 from jaxsimp.emitter import filling
-from jaxsimp.folding import operands_of
+from jaxsimp.folding import sole_op
 from jaxsimp.rewriter import Rewriter
 from jaxsimp.rules.elementwise import map_elements, require_one_type
 from jaxsimp.rules.table import rule
@@ -61,8 +61,7 @@ def _only_adds(updates: list[Update]) -> bool:
     def adds(position: int, update: Update) -> bool:
         if update.combiner is None:
             return position == 0 and all(update.independent)
-        body = update.combiner.body
-        return set(operands_of(body.results[0], "add") or ()) == set(body.params)
+        return sole_op(update.combiner) == "add"
 
     return all(adds(*each) for each in enumerate(updates))
 

@@ -6,10 +6,11 @@ from operator import and_, or_
 from typing import Any
 
 from jaxsimp.builder import bitcast, build_for, clz, convert, eq, ordinal, popcount, select
+from jaxsimp.concrete import is_key
 from jaxsimp.dtypes import BOOL, BY_NAME, I8, I32, unsigned
 from jaxsimp.elements.generic import real
 from jaxsimp.elements.narrow import NARROW, NarrowFloat, NarrowInteger, Specials
-from jaxsimp.elements.values import Value, assemble, element_of, is_key, part_types, parts_of
+from jaxsimp.elements.values import Value, assemble, element_of, part_types, parts_of
 from jaxsimp.elements.widening import narrow, widen
 from jaxsimp.index import Index
 from jaxsimp.mathlib.floats import is_nan

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from jaxsimp.builder import build_for, const, convert, in_range, ordinal, select
+from jaxsimp.concrete import is_key
 from jaxsimp.dtypes import BY_NAME, U32, U64
 from jaxsimp.elements.storage import pack, unpack
-from jaxsimp.elements.values import Value, assemble, element_of, is_key, part_types, parts_of
+from jaxsimp.elements.values import Value, assemble, element_of, part_types, parts_of
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.index import Index, ravel
 from jaxsimp.mathlib.generators import threefry2x32

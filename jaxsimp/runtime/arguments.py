@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxsimp.concrete import ArrayType
+from jaxsimp.concrete import ArrayType, is_key
 from jaxsimp.elements.storage import stored_type
-from jaxsimp.elements.values import EMPTY, is_key
+from jaxsimp.elements.values import EMPTY
 from jaxsimp.frontend.constants import NARROWER, numpy_dtype
 from jaxsimp.runtime.entry import ArraySpec
 

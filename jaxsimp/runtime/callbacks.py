@@ -14,10 +14,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsimp.concrete import ArrayType
+from jaxsimp.concrete import ArrayType, is_key, key_tag
 from jaxsimp.effects import Callback
 from jaxsimp.elements.storage import stored_type
-from jaxsimp.elements.values import EMPTY, is_key
+from jaxsimp.elements.values import EMPTY
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend.constants import numpy_dtype
 from jaxsimp.frontend.expansion import key_impl
@@ -66,7 +66,7 @@ def _operand(address: int, type: ArrayType) -> Any:
         return np.zeros(type.shape, jax.dtypes.float0)
     with jax.enable_x64(True):
         array = jax.device_put(_memory(address, type).copy(), jax.local_devices(backend="cpu")[0])
-    return jax.random.wrap_key_data(array, impl=key_impl(type.dtype[len("key<") : -1])) if is_key(type.dtype) else array
+    return jax.random.wrap_key_data(array, impl=key_impl(key_tag(type.dtype))) if is_key(type.dtype) else array
 
 
 def _write(callback: Callback, results: Sequence[Any], addresses: Sequence[int]) -> None:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NoReturn
 
-from jaxsimp.concrete import ArrayType
+from jaxsimp.concrete import ArrayType, is_key, key_tag
 from jaxsimp.effects import Callback
-from jaxsimp.elements.values import is_key
 from jaxsimp.imp.ir import Program
 from jaxsimp.lower_llvm import Linked, lower_routine
 from jaxsimp.runtime import jit
@@ -88,7 +87,7 @@ def _with_jax_values(
     from jaxsimp.frontend.expansion import key_impl
 
     refs = [position for position, type_ in enumerate(inputs) if type_.is_ref]
-    impls = [key_impl(type_.dtype[len("key<") : -1]) if is_key(type_.dtype) else None for type_ in results]
+    impls = [key_impl(key_tag(type_.dtype)) if is_key(type_.dtype) else None for type_ in results]
 
     def call(*args: Any) -> Any:
         for position in refs:
