@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ _PYTHON_SCALARS = {
 }
 
 
+_FLOAT_LIMITS = {"float32": 3e38, "float64": float("inf")}  # within these, a Python float converts with no warning
+_ARRAY_TYPES: set[type] = {np.ndarray, *np.sctypeDict.values()}  # JAX's joins them once it has been seen
+
+
 def array_spec(type_: ArrayType) -> ArraySpec:
     """The NumPy array that stands for a value. Keys are their words."""
     if type_.dtype == "token":
@@ -31,26 +36,41 @@ def array_spec(type_: ArrayType) -> ArraySpec:
 class Converter:
     def __init__(self, types: Sequence[ArrayType]) -> None:
         self.types, self.specs = types, [array_spec(type_) for type_ in types]
+        self.float_limits = [_FLOAT_LIMITS.get(type_.dtype, 0.0) for type_ in types]
 
     def __call__(self, *args: Any) -> tuple[np.ndarray, ...]:
         if len(args) != len(self.types):
             wanted = ", ".join(map(str, self.types))
             raise TypeError(f"the program takes {len(self.types)} arguments ({wanted}), but was given {len(args)}")
-        return tuple([self._array(position, arg) for position, arg in enumerate(args)])
+        arrays: list[np.ndarray] = []
+        for arg, (dtype, shape), limit in zip(args, self.specs, self.float_limits):
+            kind = type(arg)
+            if kind is float and -limit < arg < limit:
+                array = np.array(arg, dtype)
+            elif kind in _ARRAY_TYPES:
+                array = np.asarray(arg, order="C")
+            else:
+                array = None
+            if array is None or array.dtype is not dtype or array.shape != shape or not array.flags.aligned:
+                array = self._array(len(arrays), arg)
+            arrays.append(array)
+        return tuple(arrays)
 
     def _array(self, position: int, arg: Any) -> np.ndarray:
         wanted, (dtype, shape) = self.types[position], self.specs[position]
         if wanted.dtype in EMPTY:
             return np.empty(shape, dtype)
         if type(arg) in _PYTHON_SCALARS:
+            if type(arg) is int and dtype.kind == "i" and dtype.itemsize >= 4 and abs(arg) <= 0x7FFFFFFF and not shape:
+                return np.array(arg, dtype)
             if shape or not any(kind in wanted.dtype for kind in _PYTHON_SCALARS[type(arg)]):
                 raise _mismatch(position, f"a Python {type(arg).__name__}", wanted)
-            return _narrowed(position, np.array(arg), wanted)
+            return _narrowed(position, np.array(arg), wanted, dtype)
         array = self._elements(position, arg)
         if array.shape != shape or (array.dtype != dtype and wanted.dtype not in _acceptable_as(array.dtype)):
             raise _mismatch(position, ArrayType(array.dtype.name, array.shape), wanted)
         if array.dtype != dtype:
-            return _narrowed(position, array, wanted)
+            return _narrowed(position, array, wanted, dtype)
         return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
 
     def _elements(self, position: int, arg: Any) -> np.ndarray:
@@ -70,19 +90,22 @@ class Converter:
             if (given := ArrayType(str(arg.dtype), arg.shape)) != wanted._replace(is_ref=False):
                 raise _mismatch(position, given, wanted)
             arg = jax.random.key_data(arg)
+        elif jax and isinstance(arg, jax.Array):
+            _ARRAY_TYPES.add(type(arg))
         return np.asarray(arg)
 
 
+@cache
 def _acceptable_as(dtype: np.dtype[Any]) -> tuple[str, ...]:
     """A name does not tell byte orders apart."""
     return dtype.name, NARROWER.get(dtype.name, dtype.name)
 
 
-def _narrowed(position: int, array: np.ndarray, wanted: ArrayType) -> np.ndarray:
+def _narrowed(position: int, array: np.ndarray, wanted: ArrayType, dtype: np.dtype[Any]) -> np.ndarray:
     try:
         with np.errstate(over="ignore"):
-            narrowed = array.astype(numpy_dtype(wanted.dtype), order="C")
-        fits = "int" not in wanted.dtype or np.array_equal(narrowed, array)
+            narrowed = array.astype(dtype, order="C")
+        fits = "int" not in wanted.dtype or (narrowed == array).all()
     except OverflowError:
         fits = False
     if not fits:
