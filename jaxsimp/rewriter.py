@@ -124,3 +124,12 @@ class Rewriter:
 
 def call_inline(emitter: Emitter, function: Function, *args: Atom) -> Sequence[Atom]:
     return Rewriter(emitter).inline(function.body, *args)
+
+
+def combine(emitter: Emitter, loop: For, left: Sequence[Atom], right: Sequence[Atom]) -> list[Atom]:
+    """Joins two sets of the loop's reduced results."""
+    return [
+        total
+        for reduction, place in loop.reduction_slices()
+        for total in call_inline(emitter, reduction.combiner, *left[place], *right[place])
+    ]

@@ -96,6 +96,9 @@ class Block:
         self.level = 1  # the scopes outside it that it needs
         self.has_effects = self.may_not_return = False
 
+    def with_nested_blocks(self) -> list[Block]:
+        return [self, *(block for stmt in self.walk() for block in stmt.blocks)]
+
     def walk(self) -> Iterator[Stmt]:
         """Every statement, nested ones included, each before those inside it."""
         pending = self.stmts[::-1]
@@ -279,6 +282,10 @@ class For(Nested):
     @property
     def num_reduced(self) -> int:
         return len(self.outs) - len(self.axes)
+
+    @property
+    def neutrals(self) -> list[Const]:
+        return [neutral for reduction in self.reductions for neutral in reduction.neutral]
 
     def reduction_slices(self) -> Iterator[tuple[Reduction, slice]]:
         """Each reduction with its place among the results."""

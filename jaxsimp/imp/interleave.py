@@ -42,7 +42,7 @@ def read_strided(
 
 def interleave_writes(function: Function) -> Function:
     """Works in place."""
-    for block in [function.body, *(block for stmt in function.body.walk() for block in stmt.blocks)]:
+    for block in function.body.with_nested_blocks():
         if any(map(_is_candidate, block.stmts)):
             _interleave(block)
     return function

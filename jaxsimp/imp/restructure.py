@@ -15,7 +15,7 @@ from jaxsimp.imp.tile import can_tile, tile
 from jaxsimp.index import Clamp, Div, Index, Mod
 from jaxsimp.nests import as_contraction, inner_loop, positions, runs_as_one
 from jaxsimp.passes.prune import prune
-from jaxsimp.rewriter import call_inline
+from jaxsimp.rewriter import combine
 from jaxsimp.simp_ir import Atom, For, Function, InRange
 from jaxsimp.target import Target
 
@@ -78,13 +78,7 @@ def _continued(
     """Runs the iterations from `start` up to `stop`, and adds their results to `totals`."""
     emitter = rewriter.emitter
     results = emitter.for_(stop - start, lambda index: rewriter.inline(loop.body, index + start), loop.reductions)
-    if totals is None:
-        return results
-    return [
-        total
-        for reduction, place in loop.reduction_slices()
-        for total in call_inline(emitter, reduction.combiner, *totals[place], *results[place])
-    ]
+    return results if totals is None else combine(emitter, loop, totals, results)
 
 
 class _Tiler(ImpRewriter):

@@ -35,7 +35,7 @@ def reduce_arrays(lowering: PlacingRewriter, loop: For, terms: Callable[[Index],
             run = partial(accumulate, block, index.clamp(0, loop.size - 1))
             return emitter.case(emitter.in_range(index, 0, loop.size - 1), [tuple, run])
 
-        for view, neutral in zip(partials, (x for reduction in loop.reductions for x in reduction.neutral)):
+        for view, neutral in zip(partials, loop.neutrals):
             lowering.copy(neutral, view.row(block))
         emitter.fold(share, (), step)
 

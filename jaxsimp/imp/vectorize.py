@@ -84,7 +84,7 @@ class _Vectorizer(LaneRewriter):
             left_over = min(1 << (left_over - 1).bit_length(), ceil(left_over / plan.granule) * plan.granule, width)
 
         def tail() -> Sequence[Atom]:
-            return self._across_lanes(loop, self._step(loop, size - left_over + self.lane, *_neutrals(loop)))
+            return self._across_lanes(loop, self._step(loop, size - left_over + self.lane, *loop.neutrals))
 
         return self._combine(loop, results, self.in_lanes(loop, left_over, plan.varying, tail))
 
@@ -99,7 +99,7 @@ class _Vectorizer(LaneRewriter):
         """Runs `count` steps, and gives the reductions' results."""
         finish = partial(self._across_lanes, loop) if plan.width > 1 else list
         if not plan.is_threaded:
-            inits = self.seeds.pop(loop, None) or _neutrals(loop)
+            inits = self.seeds.pop(loop, None) or loop.neutrals
             return finish(self._serial(loop, plan, Index(0), Index(count), count, step, inits))
         if not loop.reductions:
             self._parallel(count, step)
@@ -112,7 +112,7 @@ class _Vectorizer(LaneRewriter):
         def task(position: Index) -> Sequence[Atom]:
             start, self.width = position * share, width
             stop = (start + share).clamp(0, count)
-            values = finish(self._serial(loop, plan, start, stop, share, step, _neutrals(loop)))
+            values = finish(self._serial(loop, plan, start, stop, share, step, loop.neutrals))
             for buffer, value in zip(partials, values):
                 self.emitter.emit(Write((buffer, number(self.emitter, position), value), 0, 0, 1), ())
             self.width = 1
@@ -125,7 +125,7 @@ class _Vectorizer(LaneRewriter):
             return self._combine(loop, totals, [self.load(array, [position]) for array in contents])
 
         types = [(out.dtype, (), 1) for out in loop.outs]
-        return self.range((Index(0), Index(tasks)), _neutrals(loop), types, gather)
+        return self.range((Index(0), Index(tasks)), loop.neutrals, types, gather)
 
     def _serial(
         self, loop: For, plan: Plan, start: Index, stop: Index, most: int, step: Step, inits: Sequence[Atom]
@@ -145,7 +145,7 @@ class _Vectorizer(LaneRewriter):
             begin = (start + position * block).clamp(start.lo, stop.hi - 1)
             end = self.emitter.prim("min", number(self.emitter, begin + block), number(self.emitter, stop))
             limit = self.emitter.as_index(end).clamp(start.lo + 1, stop.hi)
-            return self._combine(loop, totals, self._serial(loop, plan, begin, limit, block, step, _neutrals(loop)))
+            return self._combine(loop, totals, self._serial(loop, plan, begin, limit, block, step, loop.neutrals))
 
         blocks = ((stop - start + block - 1) // block).clamp(1, ceil(most / block))
         return self.range((Index(0), blocks), inits, types, block_step)
@@ -207,10 +207,6 @@ class _Vectorizer(LaneRewriter):
         for stray in strays:
             vectors = self._combine(loop, vectors, stray)
         return vectors
-
-
-def _neutrals(loop: For) -> list[Atom]:
-    return [neutral for reduction in loop.reductions for neutral in reduction.neutral]
 
 
 def _is_float_sum(reduction: Reduction) -> bool:

@@ -27,7 +27,7 @@ RECENT_READERS = 3
 
 def merge_loops(function: Function) -> Function:
     merger = _Merger()
-    blocks = [function.body, *(block for stmt in function.body.walk() for block in stmt.blocks)]
+    blocks = function.body.with_nested_blocks()
     merger.plans = {id(block.stmts): _plan(block.stmts) for block in blocks}
     return merger.run(function) if any(merger.plans.values()) else function
 

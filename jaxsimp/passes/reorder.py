@@ -46,7 +46,7 @@ def _sink(block: Block, depth: int) -> None:
 
 
 def read_before_overwriting(function: Function) -> Function:
-    for block in [function.body, *(block for stmt in function.body.walk() for block in stmt.blocks)]:
+    for block in function.body.with_nested_blocks():
         overwriters = [(stmt, arrays) for stmt in block.stmts if stmt.blocks and (arrays := _overwritten(stmt))]
         if overwriters:
             readers: dict[Atom, list[Stmt]] = defaultdict(list)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from jaxsimp.emitter import constant
 from jaxsimp.index import Index
 from jaxsimp.passes.prune import prune
-from jaxsimp.rewriter import Rewriter, call_inline
+from jaxsimp.rewriter import Rewriter, combine
 from jaxsimp.simp_ir import (
     Atom,
     Blank,
@@ -86,10 +86,8 @@ class _Squeezer(Rewriter):
     def visit_for(self, stmt: For) -> Sequence[Atom]:
         if stmt.size != 1:
             return super().visit_for(stmt)
-        results = list(self.inline(stmt.body, Index(0)))
-        for reduction, place in stmt.reduction_slices():
-            results[place] = call_inline(self.emitter, reduction.combiner, *reduction.neutral, *results[place])
-        return results
+        results = self.inline(stmt.body, Index(0))
+        return [*combine(self.emitter, stmt, stmt.neutrals, results), *results[stmt.num_reduced :]]
 
     def visit_fold(self, stmt: Fold) -> Sequence[Atom]:
         if stmt.size != 1:
