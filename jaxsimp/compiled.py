@@ -2,14 +2,17 @@
 
 import gc
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from jaxsimp.concrete import Jaxpr
+from jaxsimp.errors import Error
+from jaxsimp.frontend import read
 from jaxsimp.imp.program import to_program
 from jaxsimp.lower_llvm import lower
 from jaxsimp.passes import optimize
+from jaxsimp.rules import has_rule
 from jaxsimp.runtime import jit
 from jaxsimp.runtime.blas_threads import has_mid_sized_matrices, with_one_blas_thread
 from jaxsimp.runtime.loader import link_callback, load_kernel, with_captured_refs
@@ -44,15 +47,17 @@ class Compiled:
     """Takes the jaxpr's flat inputs. Returns one NumPy array, or a tuple where there are none or several."""
 
     # With `__call__` in a slot, a call reaches the native entry point without passing through any Python code.
-    __slots__ = ("__call__", "__weakref__", "_signature", "_target", "imp", "llvm_ir", "simp_ir")
+    __slots__ = ("__call__", "__weakref__", "_signature", "_target", "imp", "jaxpr", "llvm_ir", "simp_ir")
 
     __call__: Callable[..., Any]
+    jaxpr: Jaxpr
     simp_ir: Function
     imp: Function
     llvm_ir: str
 
     @_collector_paused()
     def __init__(self, jaxpr: Jaxpr, target: Target | None = None) -> None:
+        self.jaxpr = jaxpr
         self._target = target = target or jit.host()
         self.simp_ir = optimize(to_simp(jaxpr, link_callback), target)
         program = to_program(self.simp_ir, target)
@@ -73,3 +78,16 @@ class Compiled:
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, types)) for types in self._signature)
         return f"<jaxsimp.Compiled ({inputs}) -> ({outputs})>"
+
+
+def compile(source: Any, consts: Iterable[Any] | None = None, threefry_partitionable: bool | None = None) -> Compiled:
+    """Compiles a `Jaxpr`, `ClosedJaxpr` or `Traced`, a jaxpr's text, a file, or what `parse` and `load` return.
+
+    `consts` gives the constvars' values where the source lacks them. `threefry_partitionable` says which random stream
+    old text means.
+    """
+    jaxpr = read(source, consts, has_rule, threefry_partitionable)
+    if jaxpr.consts is None:
+        missing = " ".join(f"{var.name}:{var.type}" for var in jaxpr.constvars)
+        raise Error(f"the source lacks the values of its constants ({missing}); pass them in order as consts")
+    return Compiled(jaxpr)

@@ -16,7 +16,7 @@ LAYERS = [
     "imp",
     "llvm lower_llvm",
     "runtime",
-    "compiled",
+    "compiled simplified",
     "interop export",
     "__init__",
     "racing cli __main__",
