@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
 from jaxsimp.errors import ParseError
+from jaxsimp.frontend.limits import MAX_PARAMETER_NESTING, MAX_TEXT_SIZE
 
-MAX_CHARACTERS = 256 * 2**20
-_MAX_BRACKETS_IN_A_PARAMETER = 24
+MAX_CHARACTERS = MAX_TEXT_SIZE
 
 _COLOUR = r"\x1b\[[\d;]*m"
 _NOISE = re.compile(rf"\A\ufeff|{_COLOUR}|```\w*|(?<!\S)#.*")
@@ -54,8 +54,8 @@ class Document:
     """Jaxpr text without its decoration: colour codes, comments and Markdown fences. Line numbers are unchanged."""
 
     def __init__(self, text: str, name: str) -> None:
-        if len(text) > MAX_CHARACTERS:
-            raise ParseError(f"{name} is longer than the limit of {MAX_CHARACTERS:,} characters")
+        if len(text) > MAX_TEXT_SIZE:
+            raise ParseError(f"{name} is longer than the limit of {MAX_TEXT_SIZE:,} characters")
         self.name = name
         self.text = _NOISE.sub("", text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " "))
 
@@ -169,7 +169,7 @@ def _text_pattern() -> str:
     """A parameter's value is whatever `str` gave: it runs to the next `key=` or `]` that is outside all brackets."""
     quoted = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
     bracketed = "(?!)"
-    for _ in range(_MAX_BRACKETS_IN_A_PARAMETER):
+    for _ in range(MAX_PARAMETER_NESTING):
         bracketed = rf"""[(\[{{](?:[^()\[\]{{}}'"]++|{quoted}|['"]|{bracketed})*+[)\]}}]"""
     return rf"(?<==)(?:{quoted}|<[^<>()\[\]\n]*>|[^()\[\]{{}}\s]|{bracketed}|\s++(?!\w+=|\]))++"
 

@@ -13,14 +13,13 @@ from lark import Token
 from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Literal, Source, Var
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend import older, text_params
+from jaxsimp.frontend.limits import MAX_NESTING
 from jaxsimp.frontend.spelling import USES_THREEFRY_FLAG, is_irrelevant, spell
 from jaxsimp.frontend.syntax import Document, Lambda, Parameter, Program, RefAccess, Statement
 from jaxsimp.frontend.text_refs import parse_place
 from jaxsimp.frontend.text_unnamed import Unnamed
 from jaxsimp.frontend.text_values import SymbolicShapeError, parse_array, parse_parameter, parse_scalar, parse_type
 from jaxsimp.frontend.user_rules import USER_RULES
-
-MAX_NESTING = 100
 
 T = TypeVar("T")
 Scope = dict[str, Var]

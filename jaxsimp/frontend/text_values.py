@@ -12,9 +12,7 @@ import numpy as np
 
 from jaxsimp.concrete import ArrayType, Opaque, is_key
 from jaxsimp.frontend.constants import key_words, numpy_dtype
-
-MAX_RANK = 64
-MAX_ELEMENTS = 2**56
+from jaxsimp.frontend.limits import check_shape
 
 UNIT = ArrayType("bool", ())  # Until 2022 JAX had a unit value `*`, which carries nothing.
 
@@ -44,8 +42,7 @@ def parse_type(text: str) -> ArrayType:
     if not all(size.isdecimal() for size in sizes):
         raise ValueError(f"the sizes in {text} must be whole numbers")
     shape = tuple(map(int, sizes))
-    if len(shape) > MAX_RANK or math.prod(filter(None, shape)) > MAX_ELEMENTS:
-        raise ValueError(f"the type is past the limit of {MAX_RANK} axes and 2**56 elements")
+    check_shape(shape)
     return ArrayType(_dtype(match[1]), shape)
 
 
