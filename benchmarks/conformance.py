@@ -84,7 +84,8 @@ def main() -> int:
     verdicts: list[str] = []
     while len(verdicts) < len(cases):
         command = [sys.executable, *sys.argv, "--worker-from", str(len(verdicts))]
-        worker = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=os.environ | {"PYTHONHASHSEED": "0"})
+        environment = os.environ | {"PYTHONHASHSEED": "0", "JAXSIMP_CACHE_DIR": ""}
+        worker = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=environment)
         verdicts += [line[1:] for line in worker.stdout.splitlines() if line.startswith("@")]
         if len(verdicts) < len(cases):
             verdicts.append(f"fail crashed with status {worker.returncode}")

@@ -9,9 +9,6 @@ import jax
 from registry import PROGRAMS
 
 import jaxsimp
-from jaxsimp.imp.program import to_program
-from jaxsimp.runtime.jit import host
-from jaxsimp.runtime.pool import num_threads
 
 
 def main() -> None:
@@ -26,7 +23,7 @@ def main() -> None:
             fn, args = program.build()
             traced = jax.jit(fn).trace(*args)
             theirs = traced.lower().compile().memory_analysis().temp_size_in_bytes
-            ours = to_program(jaxsimp.simplify(traced), host()).memory.total_bytes(num_threads())
+            ours = jaxsimp.compile(traced).kernel.scratch_bytes
         print(f"{program.name:32}{theirs / 1024:12.1f}{ours / 1024:12.1f}", flush=True)
 
 

@@ -1,85 +1,84 @@
 """A compiled program: the callable, with each stage that led to it."""
 
-import gc
-import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from jaxsimp.concrete import Jaxpr
+from jaxsimp.effects import make_pure
 from jaxsimp.errors import Error
+from jaxsimp.fingerprint import Fingerprint
 from jaxsimp.frontend import read
-from jaxsimp.imp.program import to_program
-from jaxsimp.lower_llvm import lower
-from jaxsimp.passes import optimize
 from jaxsimp.rules import has_rule
-from jaxsimp.runtime import jit
-from jaxsimp.runtime.blas_threads import has_mid_sized_matrices, with_one_blas_thread
-from jaxsimp.runtime.loader import link_callback, load_kernel, with_captured_refs
+from jaxsimp.runtime import cache, jit
+from jaxsimp.runtime.blas_threads import has_mid_sized_matrices
+from jaxsimp.runtime.image import Image, make_image
+from jaxsimp.runtime.loader import Kernel, link_callback, python_callable
 from jaxsimp.simp_ir import Function
+from jaxsimp.stages import Stages, collector_paused
 from jaxsimp.target import Target
-from jaxsimp.to_simp import to_simp
-
-_pausing_collector: list[bool] = []  # not empty while a thread has turned the collector off
-os.register_at_fork(after_in_child=lambda: _resume_collector() if _pausing_collector else None)
-
-
-def _resume_collector() -> None:
-    _pausing_collector.clear()
-    gc.enable()
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes very many objects that stay alive, and searching them for garbage would take a third of it."""
-    was_enabled = gc.isenabled()
-    if was_enabled:
-        _pausing_collector.append(True)
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            _resume_collector()
 
 
 class Compiled:
     """Takes the jaxpr's flat inputs. Returns one NumPy array, or a tuple where there are none or several."""
 
     # With `__call__` in a slot, a call reaches the native entry point without passing through any Python code.
-    __slots__ = ("__call__", "__weakref__", "_signature", "_target", "imp", "jaxpr", "llvm_ir", "simp_ir")
+    __slots__ = ("__call__", "__weakref__", "_images", "jaxpr", "kernel", "stages")
 
     __call__: Callable[..., Any]
-    jaxpr: Jaxpr
-    simp_ir: Function
-    imp: Function
-    llvm_ir: str
 
-    @_collector_paused()
-    def __init__(self, jaxpr: Jaxpr, target: Target | None = None) -> None:
-        self.jaxpr = jaxpr
-        self._target = target = target or jit.host()
-        self.simp_ir = optimize(to_simp(jaxpr, link_callback), target)
-        program = to_program(self.simp_ir, target)
-        module = lower(program, target)
-        self.imp, self.llvm_ir = program.function, module.text
-        inputs, outputs = self._signature = [[atom.type for atom in each] for each in (jaxpr.invars, jaxpr.outvars)]
-        self.__call__ = load_kernel(jit.to_object(module.text, target), program, module.environment, inputs, outputs)
-        if jaxpr.captured_refs:
-            own = self._signature[0] = inputs[: -len(jaxpr.captured_refs)]
-            self.__call__ = with_captured_refs(self.__call__, len(own), jaxpr.captured_refs)
-        if has_mid_sized_matrices(self.simp_ir):
-            self.__call__ = with_one_blas_thread(self.__call__)
+    @collector_paused()
+    def __init__(self, jaxpr: Jaxpr, target: Target | None = None, images: Mapping[str, bytes] | None = None) -> None:
+        """`images` are looked in before the disk cache."""
+        self.jaxpr, self.stages = jaxpr, Stages(make_pure(jaxpr, link_callback), target or jit.host())
+        source = Fingerprint(self.stages.jaxpr)
+        key = cache.key_for(source.digest, self.stages.target)
+        image = (images or {}).get(key) or cache.read(key)
+        if image is None:
+            image = _build(self.stages, source).to_bytes()
+            cache.write(key, image)
+        self._images = {key: image}
+        self.kernel = Kernel(Image.from_bytes(image), jaxpr, source)
+        self.__call__ = python_callable(self.kernel, jaxpr)
+
+    @property
+    def simp_ir(self) -> Function:
+        return self.stages.optimized()
+
+    @property
+    def imp(self) -> Function:
+        return self.stages.program().function
+
+    @property
+    def llvm_ir(self) -> str:
+        return self.stages.module().text
 
     @property
     def asm(self) -> str:
-        return jit.to_assembly(self.llvm_ir, self._target)
+        return jit.to_assembly(self.llvm_ir, self.stages.target)
 
     def __repr__(self) -> str:
-        inputs, outputs = (", ".join(map(str, types)) for types in self._signature)
+        own_inputs = self.jaxpr.invars[: len(self.jaxpr.invars) - len(self.jaxpr.captured_refs)]
+        inputs, outputs = (", ".join(str(x.type) for x in atoms) for atoms in (own_inputs, self.jaxpr.outvars))
         return f"<jaxsimp.Compiled ({inputs}) -> ({outputs})>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The machine code goes along, and is used if its key is the one that the other process would give it."""
+        from jaxsimp.pickling import PicklableJaxpr
 
+        return Compiled, (PicklableJaxpr(self.jaxpr), None, self._images)
+
+    def __deepcopy__(self, memo: Any = None) -> "Compiled":
+        return self
+
+    __copy__ = __deepcopy__
+
+
+def _build(stages: Stages, source: Fingerprint) -> Image:
+    limits_blas = has_mid_sized_matrices(stages.optimized())
+    return make_image(stages.code(), stages.module(), stages.program(), limits_blas, source)
+
+
+@collector_paused()
 def compile(source: Any, consts: Iterable[Any] | None = None, threefry_partitionable: bool | None = None) -> Compiled:
     """Compiles a `Jaxpr`, `ClosedJaxpr` or `Traced`, a jaxpr's text, a file, or what `parse` and `load` return.
 

@@ -36,9 +36,9 @@ Linker = Callable[[Callback], Callable[[], int]]
 _TOKEN = Var("token", ArrayType("int32", (), is_ref=True))
 _NO_FAILURE = Literal(np.zeros((), np.int32), ArrayType("int32", ()))
 _ORDERED = frozenset({"debug_callback", "io_callback", "check"})
-_CALLBACKS = _ORDERED | {"pure_callback"}
+CALLBACKS = _ORDERED | {"pure_callback"}
 _MAKING_REFS = frozenset({"new_ref", "empty_ref", "run_state"})
-_LEAVES = _CALLBACKS | _MAKING_REFS
+_LEAVES = CALLBACKS | _MAKING_REFS
 REMOVED_PRIMITIVES = _LEAVES | {"freeze", "free_ref"}
 
 
@@ -129,7 +129,7 @@ class _Body:
                 self.emit(eqn, eqn.invars, (*eqn.outvars, *eqn.invars[: eqn.primitive != "get"]))
             case "run_state":
                 self._run_state(eqn)
-            case name if name in _CALLBACKS:
+            case name if name in CALLBACKS:
                 self._callback(eqn, token)
             case _ if token or _refs(eqn.invars):
                 self._thread(eqn, bodies, token)

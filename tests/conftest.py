@@ -1,7 +1,11 @@
+import os
+
 import pytest
 
 from jaxsimp.checker import check
 from jaxsimp.passes import pipeline
+
+os.environ["JAXSIMP_CACHE_DIR"] = ""  # Tests compile afresh, and leave the user's cache alone.
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,18 +1,17 @@
-"""Makes a Python callable from a kernel's object code."""
+"""Loads a kernel's image into this process, and makes a Python callable of it."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any, NoReturn
 
-from jaxsimp.concrete import ArrayType, is_key, key_tag
+from jaxsimp.concrete import ArrayType, Jaxpr, is_key, key_tag
 from jaxsimp.effects import Callback
-from jaxsimp.imp.ir import Program
-from jaxsimp.lower_llvm import Linked, lower_routine
+from jaxsimp.fingerprint import Fingerprint
 from jaxsimp.runtime import jit
 from jaxsimp.runtime.arguments import Converter, array_spec
+from jaxsimp.runtime.blas_threads import with_one_blas_thread
 from jaxsimp.runtime.entry import make_entry
+from jaxsimp.runtime.image import Image, resolve
 from jaxsimp.runtime.pool import num_threads, parallel_for_address
-from jaxsimp.simp_ir import Function, Symbol, Table
 
 _TOKEN = ArrayType("int32", ())
 
@@ -30,44 +29,46 @@ def _raise_callback_error() -> NoReturn:
     raise RuntimeError("the compiled program failed")
 
 
-@cache
-def _routine_address(function: Function) -> int:
-    """Threads may race here, and the cache keeps only one's answer, so it cannot be what keeps the code loaded."""
-    return jit.load_for_good(jit.to_object(lower_routine(function, jit.host()), jit.host()), "routine0")
+class Kernel:
+    """Loaded code, which stays valid for as long as this object lives.
+
+    After the jaxpr's outputs, the `results` are the final value of each ref, and then a token if there are callbacks.
+    """
+
+    def __init__(self, image: Image, jaxpr: Jaxpr, source: Fingerprint) -> None:
+        library, links = jit.load(image.code, "kernel"), [resolve(link, source) for link in image.links]
+        self._keep_alive = library, links
+        self.address: int = library["kernel"]
+        self.env = [parallel_for_address(), *(address for address, _ in links)]
+        self.scratch_bytes = image.shared_bytes + num_threads() * image.worker_bytes
+        self.is_brief, self.limits_blas = image.is_brief, image.limits_blas
+        self.input_types = [var.type for var in jaxpr.invars]
+        self.result_types = [*(x.type for x in jaxpr.outvars), *(x for x in self.input_types if x.is_ref)]
+        self.result_types += [_TOKEN] * (image.num_results - len(self.result_types))
+        self.args, self.results = (list(map(array_spec, types)) for types in (self.input_types, self.result_types))
 
 
-def _address_of(item: Linked) -> int:
-    if isinstance(item, Symbol):
-        return item.address()
-    return item.value.ctypes.data if isinstance(item, Table) else _routine_address(item)
-
-
-def load_kernel(
-    code: bytes,
-    program: Program,
-    environment: Sequence[Linked],
-    inputs: Sequence[ArrayType],
-    outputs: Sequence[ArrayType],
-) -> Callable[..., Any]:
-    library, converter = jit.load(code, "kernel"), Converter(inputs)
-    results = [*outputs, *(type_ for type_ in inputs if type_.is_ref)]
-    results += [_TOKEN] * (len(program.function.body.params) - program.num_args - len(results))
-    entry = make_entry(
-        kernel=library["kernel"],
-        env=[parallel_for_address(), *map(_address_of, environment)],
-        scratch_bytes=program.memory.total_bytes(num_threads()),
-        args=converter.specs,
-        results=[array_spec(type_) for type_ in results],
-        is_brief=program.is_brief,
-        convert=converter,
+def python_callable(kernel: Kernel, jaxpr: Jaxpr) -> Callable[..., Any]:
+    inputs, results, num_outputs = kernel.input_types, kernel.result_types, len(jaxpr.outvars)
+    call = make_entry(
+        kernel=kernel.address,
+        env=kernel.env,
+        scratch_bytes=kernel.scratch_bytes,
+        args=kernel.args,
+        results=kernel.results,
+        is_brief=kernel.is_brief,
+        convert=Converter(inputs),
         fail=_raise_callback_error,
-        keep_alive=(library, environment),
+        keep_alive=kernel,
     )
-    is_plain = len(results) == len(outputs) and not any(is_key(type_.dtype) for type_ in outputs)
-    return entry if is_plain else _with_jax_values(entry, inputs, results, len(outputs))
+    if len(results) > num_outputs or any(is_key(type_.dtype) for type_ in results):
+        call = _with_jax_values(call, inputs, results, num_outputs)
+    if jaxpr.captured_refs:
+        call = _with_captured_refs(call, len(inputs) - len(jaxpr.captured_refs), jaxpr.captured_refs)
+    return with_one_blas_thread(call) if kernel.limits_blas else call
 
 
-def with_captured_refs(call: Callable[..., Any], num_args: int, refs: Sequence[Any]) -> Callable[..., Any]:
+def _with_captured_refs(call: Callable[..., Any], num_args: int, refs: Sequence[Any]) -> Callable[..., Any]:
     """Passes the refs that a program closed over, after the caller's arguments."""
 
     def closure(*args: Any) -> Any:

@@ -115,15 +115,16 @@ def _separated(interleaved: Atom) -> Complex:
 
 @cache
 def _symbol(routine: str, dtype: DType, is_complex: bool) -> Symbol:
-    library = "cython_blas" if routine in _BLAS else "cython_lapack"
     if is_complex:
         name = ("c" if dtype is F32 else "z") + _COMPLEX_PREFIXES.get(routine[:2], routine[:2]) + routine[2:]
     else:
         name = ("s" if dtype is F32 else "d") + routine
-    return Symbol(f"{name}_", partial(_address, library, name))
+    return Symbol(f"{name}_", partial(address_of, f"{name}_"))
 
 
-def _address(library: str, name: str) -> int:
+def address_of(symbol: str) -> int:
+    name = symbol.removesuffix("_")
+    library = "cython_blas" if name[1:] in _BLAS else "cython_lapack"
     capsule = importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__[name]
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

@@ -1,0 +1,77 @@
+"""A kernel's machine code with what it must be linked to, as plain data that holds no address of this process."""
+
+from __future__ import annotations
+
+import marshal
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsimp.fingerprint import Fingerprint
+from jaxsimp.imp.ir import Program
+from jaxsimp.lower_llvm import Linked, Module, lower_routine
+from jaxsimp.rules.linalg import lapack
+from jaxsimp.runtime import jit
+from jaxsimp.simp_ir import Function, Symbol
+
+Link = tuple[str, Any]  # a kind, and what `resolve` needs for that kind
+
+
+class Image(NamedTuple):
+    code: bytes
+    links: tuple[Link, ...]  # one for each entry of the environment after the first
+    shared_bytes: int
+    worker_bytes: int
+    num_results: int
+    is_brief: bool
+    limits_blas: bool
+
+    def to_bytes(self) -> bytes:
+        return marshal.dumps(tuple(self))
+
+    @staticmethod
+    def from_bytes(data: bytes) -> Image:
+        return Image(*marshal.loads(data))
+
+
+def make_image(code: bytes, module: Module, program: Program, limits_blas: bool, source: Fingerprint) -> Image:
+    """The program's own constants and callbacks are not copied, but named by their places in `source`."""
+    constants = {(array.ctypes.data, array.nbytes): place for place, array in enumerate(source.arrays)}
+
+    def link(item: Linked) -> Link:
+        if isinstance(item, Function):
+            return "routine", _routine_code(item)
+        if isinstance(item, Symbol):
+            return ("callback", source.callbacks.index(item)) if item.may_fail else ("lapack", item.name)
+        place = constants.get((item.value.ctypes.data, item.value.nbytes))
+        is_own = place is not None and source.arrays[place].flags.c_contiguous
+        return ("constant", place) if is_own else ("table", item.value.tobytes())
+
+    memory, num_results = program.memory, len(program.function.body.params) - program.num_args
+    links = tuple(map(link, module.environment))
+    return Image(code, links, memory.shared_bytes, memory.worker_bytes, num_results, program.is_brief, limits_blas)
+
+
+def resolve(link: Link, source: Fingerprint) -> tuple[int, object]:
+    """An address, and what must be kept for it to stay valid."""
+    kind, detail = link
+    if kind == "routine":
+        return _routine_address(detail), None
+    if kind == "lapack":
+        return lapack.address_of(detail), None
+    if kind == "callback":
+        return source.callbacks[detail].address(), source.callbacks[detail]
+    array = np.ascontiguousarray(source.arrays[detail]) if kind == "constant" else np.frombuffer(detail, np.uint8)
+    return array.ctypes.data, array
+
+
+@cache
+def _routine_code(function: Function) -> bytes:
+    return jit.to_object(lower_routine(function, jit.host()), jit.host())
+
+
+@cache
+def _routine_address(code: bytes) -> int:
+    """Threads may race here, and the cache keeps only one's answer, so it cannot be what keeps the code loaded."""
+    return jit.load_for_good(code, "routine0")

@@ -1,0 +1,77 @@
+"""A program at each stage of the compiler. A stage is made when it is first asked for."""
+
+import gc
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from jaxsimp.concrete import Jaxpr
+from jaxsimp.imp.ir import Program
+from jaxsimp.imp.program import to_program
+from jaxsimp.lower_llvm import Module, lower
+from jaxsimp.passes import optimize
+from jaxsimp.runtime import jit
+from jaxsimp.simp_ir import Function
+from jaxsimp.target import Target
+from jaxsimp.to_simp import to_simp
+
+T = TypeVar("T")
+
+_pausing_collector: list[bool] = []  # not empty while a thread has turned the collector off
+os.register_at_fork(after_in_child=lambda: _resume_collector() if _pausing_collector else None)
+
+
+def _resume_collector() -> None:
+    _pausing_collector.clear()
+    gc.enable()
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes very many objects that stay alive, and searching them for garbage would take a third of it."""
+    was_enabled = gc.isenabled()
+    if was_enabled:
+        _pausing_collector.append(True)
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            _resume_collector()
+
+
+class Stages:
+    def __init__(self, jaxpr: Jaxpr, target: Target) -> None:
+        self.jaxpr, self.target = jaxpr, target
+        self.seconds: dict[str, float] = {}
+        self._made: dict[str, Any] = {}
+
+    def _stage(self, name: str, make: Callable[..., T], earlier: Callable[[], Any]) -> T:
+        if name not in self._made:
+            with collector_paused():
+                source, start = earlier(), time.perf_counter()
+                self._made.setdefault(name, make(source, self.target))
+                self.seconds[name] = time.perf_counter() - start
+        made: T = self._made[name]
+        return made
+
+    def _unoptimized(self) -> Function:
+        """It is not kept, as the optimiser changes it."""
+        start = time.perf_counter()
+        function = to_simp(self.jaxpr)
+        self.seconds["expanding primitives"] = time.perf_counter() - start
+        return function
+
+    def optimized(self) -> Function:
+        return self._stage("fusing loops", optimize, self._unoptimized)
+
+    def program(self) -> Program:
+        return self._stage("planning memory and vectors", to_program, self.optimized)
+
+    def module(self) -> Module:
+        return self._stage("writing LLVM IR", lower, self.program)
+
+    def code(self) -> bytes:
+        return self._stage("making machine code", jit.to_object, lambda: self.module().text)
