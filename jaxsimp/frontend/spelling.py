@@ -13,8 +13,8 @@ Values are as `jaxsimp.concrete` describes. Named tuples are plain tuples in thi
 The parameters in `_IRRELEVANT` are dropped and those in `_DEFAULTS` are always present. All others are kept, so that a
 rule can refuse one that it does not know. Beyond that:
 
-    jit                  jaxpr. It also stands for `pjit`, `xla_call`, a `cond` on the platform (the CPU's branch), a
-                         `shard_map` on one device, and a primitive that the front end expanded.
+    jit                  jaxpr. It also stands for `pjit`, `xla_call`, `jaxsimp_call`, a `cond` on the platform (the
+                         CPU's branch), a `shard_map` on one device, and a primitive that the front end expanded.
     scan                 jaxpr, length, num_carry, num_consts, reverse, unroll
     cond                 branches
     remat2               jaxpr
@@ -55,13 +55,13 @@ CALLS = frozenset(
 
 USES_THREEFRY_FLAG = frozenset({"random_bits", "random_split"})
 
-_RENAMED = {"pjit": "jit", "debug_print": "debug_callback"}
+_RENAMED = {"pjit": "jit", "jaxsimp_call": "jit", "debug_print": "debug_callback"}
 
 # These never affect a result on one CPU. The first entry applies to every primitive.
 _IRRELEVANT = {
     "*": "accuracy out_sharding sharding",
     "jit": "compiler_options_kvs ctx_mesh donated_invars in_layouts in_shardings inline keep_unused name out_layouts "
-    "out_shardings",
+    "out_shardings varying",
     "closed_call": "name",
     "eval_jaxpr": "name",
     "custom_jvp_call": "name",

@@ -1,43 +1,64 @@
-"""`jaxsimp_call`, the JAX primitive that runs a jaxpr as our compiled code."""
+"""`jaxsimp_call` as others use it: with its rules, and with the compiled code of each jaxpr."""
 
 from __future__ import annotations
 
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import ReferenceType, WeakKeyDictionary, ref
 
 import jax
-from jax._src import core
+import numpy as np
+from jax._src.lax import lax
 
 from jaxsimp.compiled import Compiled, compile
-from jaxsimp.interop.rebuild import live_value, rebuild_jaxpr
+from jaxsimp.errors import Error
+from jaxsimp.interop.call import call_p
+from jaxsimp.interop.operands import as_operands, varying_alike
+from jaxsimp.interop.rebuild import needs_x64, rebuild_jaxpr
+from jaxsimp.interop.releases import blaming_an_unknown_release
 
-call_p: Any = core.Primitive("jaxsimp_call")
-call_p.multiple_results = True
-call_p.def_effectful_abstract_eval(lambda *_, jaxpr: (jaxpr.out_avals, core.positional_effects(jaxpr)))
+__all__ = ["bind_compiled", "call_p", "compiled_for"]
+
+with blaming_an_unknown_release():
+    from jaxsimp.interop.transformations import register_rules
+
+    register_rules()
 
 _compiled: WeakKeyDictionary[Any, Compiled] = WeakKeyDictionary()
+# A `Compiled` owns the jaxpr that was rebuilt from it. Were the way back strong too, neither could ever be freed.
 _rebuilt: WeakKeyDictionary[Compiled, Any] = WeakKeyDictionary()
-_originals: WeakValueDictionary[int, Compiled] = WeakValueDictionary()
+_rebuilt_from: WeakKeyDictionary[Any, ReferenceType[Compiled]] = WeakKeyDictionary()
 
 
 def compiled_for(jaxpr: Any) -> Compiled:
     """The compiled code of a live `ClosedJaxpr`, which is kept for as long as the jaxpr is."""
-    compiled = _originals.get(id(jaxpr)) or _compiled.get(jaxpr)
-    return compiled or _compiled.setdefault(jaxpr, compile(jaxpr))
+    original = _rebuilt_from.get(jaxpr)
+    return (original and original()) or _compiled.get(jaxpr) or _compiled.setdefault(jaxpr, compile(jaxpr))
 
 
 def bind_compiled(compiled: Compiled, *args: Any) -> Any:
     """Calls `compiled` on arguments among which are tracers."""
+    program = compiled.jaxpr
+    if not jax.enable_x64.value and needs_x64(program):
+        raise Error("the program has 64-bit values, so JAX can trace or transform it only with jax_enable_x64 on")
+    operands, varying = varying_alike(as_operands(program, args))
     if compiled not in _rebuilt:
-        _originals[id(_rebuilt.setdefault(compiled, rebuild_jaxpr(compiled.jaxpr)))] = compiled
-    results = call_p.bind(*args, jaxpr=_rebuilt[compiled])
+        _rebuilt_from[_rebuilt.setdefault(compiled, rebuild_jaxpr(program))] = ref(compiled)
+    results = call_p.bind(*operands, jaxpr=_rebuilt[compiled], **({"varying": varying} if varying else {}))
     return results[0] if len(results) == 1 else tuple(results)
 
 
 @call_p.def_impl
-def _run(*args: Any, jaxpr: Any) -> list[Any]:
+def _run(*args: Any, jaxpr: Any, **_: Any) -> list[Any]:
     compiled = compiled_for(jaxpr)
-    results = compiled(*args)
-    atoms = compiled.jaxpr.outvars
-    results = [results] if len(atoms) == 1 else results
-    return [live_value(jax.device_put(result), atom.type) for result, atom in zip(results, atoms)]
+    results = compiled(
+        *(np.asarray(x, a.dtype) if isinstance(x, int | float | complex) else x for x, a in zip(args, jaxpr.in_avals))
+    )
+    results = [results] if len(jaxpr.out_avals) == 1 else results
+    return list(map(_jax_array, results, jaxpr.out_avals))
+
+
+def _jax_array(result: Any, aval: Any) -> Any:
+    if aval.dtype == jax.dtypes.float0:
+        return result
+    array = jax.device_put(result)
+    return lax._convert_element_type(array, aval.dtype, weak_type=True) if aval.weak_type else array
