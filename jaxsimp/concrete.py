@@ -40,8 +40,10 @@ class Source(NamedTuple):
 
     file: str
     line: int
+    text: str = ""  # the whole of the text, if it was text
+    offset: int = 0  # where the primitive is in it
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"{self.file}:{self.line}"
 
 
@@ -88,15 +90,9 @@ class Eqn:
 
     def map_bodies(self, function: Callable[[Jaxpr], Jaxpr]) -> Eqn:
         """The equation itself, if `function` leaves each of its jaxprs as it is."""
-
-        def mapped(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return tuple(map(mapped, value))
-            return function(value) if isinstance(value, Jaxpr) else value
-
         if all(function(body) is body for body in self.bodies()):
             return self
-        return replace(self, params={key: mapped(value) for key, value in self.params.items()})
+        return replace(self, params={key: map_nested(value, function) for key, value in self.params.items()})
 
     def with_inner_effects(self) -> Eqn:
         """A call has the effects of what it contains."""
@@ -113,12 +109,21 @@ class Jaxpr:
     outvars: tuple[Atom, ...]
     consts: tuple[np.ndarray, ...] | None = ()  # one for each constvar, or None where the source lacks them
     captured_refs: tuple[Any, ...] = ()  # the `jax.Ref`s that a whole program closed over, which are its last inputs
+    uncalled: tuple[Jaxpr, ...] = ()  # the bodies that its text defines and never uses
+    may_be_edited: bool = False  # It did not come straight from JAX, so all of it must be checked.
 
     def __repr__(self) -> str:
         """Text that parses back to the same."""
         from jaxsimp.frontend.printer import format_jaxpr
 
         return format_jaxpr(self)
+
+
+def map_nested(param: Any, function: Callable[[Jaxpr], Any]) -> Any:
+    """A parameter with `function` applied to each jaxpr in it."""
+    if isinstance(param, tuple):
+        return tuple([map_nested(item, function) for item in param])
+    return function(param) if isinstance(param, Jaxpr) else param
 
 
 def variable_name(number: int) -> str:

@@ -17,14 +17,16 @@ from typing import Any
 
 from jaxsimp import concrete
 from jaxsimp.builder import building, emitter
-from jaxsimp.concrete import ArrayType, Eqn, Jaxpr
+from jaxsimp.concrete import Eqn, Jaxpr, map_nested
 from jaxsimp.effects import Callback, Linker, make_pure
 from jaxsimp.elements.dispatch import apply_primitive
 from jaxsimp.elements.storage import literal, pack, stored_type, unpack
 from jaxsimp.elements.values import Value, parts_of, regroup, type_of
 from jaxsimp.emitter import Emitter
 from jaxsimp.errors import Error
+from jaxsimp.frontend.blame import blame
 from jaxsimp.rules.table import require
+from jaxsimp.rules.validation import check_inputs, check_results, validate
 from jaxsimp.sharing import shared_bodies
 from jaxsimp.simp_ir import Atom, Function
 
@@ -41,6 +43,14 @@ def _unlinked(callback: Callback) -> Callable[[], int]:
         raise Error(f"{callback.primitive} needs Python, which this program will run without")
 
     return address
+
+
+def purified(jaxpr: Jaxpr, link: Linker = _unlinked) -> Jaxpr:
+    """The jaxpr without refs or unordered callbacks. One that may have been edited is first checked in full."""
+    if jaxpr.may_be_edited:
+        validate(jaxpr)
+        jaxpr = replace(jaxpr, may_be_edited=False)
+    return make_pure(jaxpr, link)
 
 
 def to_simp(jaxpr: Jaxpr, link: Linker = _unlinked) -> Function:
@@ -75,7 +85,7 @@ class Inliner:
 
     def on_values(self, *args: Value) -> list[Value]:
         jaxpr = self.jaxpr
-        _check_types("the inner jaxpr's inputs", args, jaxpr.invars)
+        check_inputs(jaxpr, args)
         if jaxpr not in self.shared:
             return self._inline(args)
         function = self.shared[jaxpr] = self.shared[jaxpr] or self._as_function(parts_of(*args))
@@ -105,7 +115,7 @@ class Inliner:
                     zip(eqn.outvars, _simplify_equation(eqn, [simplify(x) for x in eqn.invars], self.shared))
                 )
             except Error as error:
-                raise _Located(type(error)(f"{_describe(eqn)}: {error}")) from None
+                raise _Located(blame(eqn, error)) from None
         return [simplify(atom) for atom in jaxpr.outvars]
 
 
@@ -123,13 +133,16 @@ def _simplify_equation(eqn: Eqn, args: list[Value], shared: SharedBodies) -> Seq
     target = emitter()
     target.source = eqn.source or target.source
 
+    def inliner(body: Jaxpr) -> Inliner:
+        return Inliner(body, shared)
+
     def apply() -> Sequence[Any]:
-        params = {name: _with_inliners(value, shared) for name, value in eqn.params.items()}
+        params = {name: map_nested(value, inliner) for name, value in eqn.params.items()}
         return apply_primitive(eqn.primitive, args, params, [var.type for var in eqn.outvars])
 
     key = _sharing_key(eqn, args)
     results = apply() if key is None else target.shared(key, apply)
-    _check_types("the results", results, eqn.outvars)
+    check_results(eqn, [type_of(result) for result in results])
     return results
 
 
@@ -140,24 +153,3 @@ def _sharing_key(eqn: Eqn, args: list[Value]) -> Hashable:
     except TypeError:
         return None
     return key
-
-
-def _with_inliners(param: Any, shared: SharedBodies) -> Any:
-    if isinstance(param, Jaxpr):
-        return Inliner(param, shared)
-    return tuple(_with_inliners(each, shared) for each in param) if isinstance(param, tuple) else param
-
-
-def _check_types(what: str, values: Sequence[Value], binders: Sequence[concrete.Var]) -> None:
-    derived, declared = [type_of(value) for value in values], [var.type for var in binders]
-    if derived != declared:
-        raise Error(f"{what} are declared as ({_listed(declared)}) but are ({_listed(derived)})")
-
-
-def _listed(types: Sequence[ArrayType]) -> str:
-    return ", ".join(map(str, types))
-
-
-def _describe(eqn: Eqn) -> str:
-    place = f" at {eqn.source}" if eqn.source else ""
-    return f"{eqn.primitive}({_listed([atom.type for atom in eqn.invars])}){place}"

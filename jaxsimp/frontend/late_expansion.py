@@ -9,6 +9,7 @@ from typing import Any
 from jaxsimp.concrete import Eqn, Jaxpr
 from jaxsimp.errors import Error
 from jaxsimp.frontend import high_level
+from jaxsimp.frontend.blame import blame
 from jaxsimp.frontend.random_definitions import random_definition
 from jaxsimp.frontend.user_rules import USER_RULES
 
@@ -22,8 +23,8 @@ class Expander:
 
     def jaxpr(self, jaxpr: Jaxpr) -> Jaxpr:
         if jaxpr not in self._done:
-            eqns = tuple(map(self._eqn, jaxpr.eqns))
-            self._done[jaxpr] = jaxpr if eqns == jaxpr.eqns else replace(jaxpr, eqns=eqns)
+            eqns, uncalled = tuple(map(self._eqn, jaxpr.eqns)), tuple(map(self.jaxpr, jaxpr.uncalled))
+            self._done[jaxpr] = replace(jaxpr, eqns=eqns, uncalled=uncalled, may_be_edited=True)
         return self._done[jaxpr]
 
     def _eqn(self, eqn: Eqn) -> Eqn:
@@ -34,7 +35,10 @@ class Expander:
             or high_level.definition(eqn)
         )
         if function:
-            return self._expand(eqn, function, dict(eqn.params))
+            try:
+                return self._expand(eqn, function, dict(eqn.params))
+            except Error as error:
+                raise blame(eqn, error) from error.__cause__
         if not self._has_rule(eqn.primitive):
             # Text does not show effects, so a primitive that we do not know may have any.
             return self._expand_as_jax_would(eqn) or replace(eqn, has_effects=True)

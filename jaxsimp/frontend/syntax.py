@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
-from jaxsimp.errors import ParseError
+from jaxsimp.errors import Error, ParseError
 from jaxsimp.frontend.limits import MAX_PARAMETER_NESTING, MAX_TEXT_SIZE
 
 MAX_CHARACTERS = MAX_TEXT_SIZE
@@ -59,14 +59,8 @@ class Document:
         self.name = name
         self.text = _NOISE.sub("", text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " "))
 
-    def error(self, message: str, at: Token | int) -> ParseError:
-        offset = at if isinstance(at, int) else at.start_pos or 0
-        line, start = self.text.count("\n", 0, offset) + 1, self.text.rfind("\n", 0, offset) + 1
-        column = offset - start + 1
-        start = max(start, offset - 80)
-        shown = self.text[start : offset + 80].partition("\n")[0].replace("\t", " ")
-        caret = " " * (offset - start) + "^"
-        return ParseError(f"{self.name}:{line}:{column}: {message}\n  {shown}\n  {caret}", line, column)
+    def error(self, message: str, at: Token | int, kind: type[Error] = ParseError) -> Error:
+        return kind.in_text(message, self.name, self.text, at if isinstance(at, int) else at.start_pos or 0)
 
     def syntax_tree(self) -> Program:
         try:

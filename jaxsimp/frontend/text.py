@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import ChainMap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from lark import Token
@@ -69,7 +69,13 @@ class _Resolver:
             if name in definitions.maps[0]:
                 raise self._error(f"{name} is defined twice", token)
             definitions[name] = _Definition(syntax, definitions)
-        return self._jaxpr(program.main, definitions, results)
+        jaxpr = self._jaxpr(program.main, definitions, results)
+        own = definitions.maps[0] if program.definitions else {}
+        uncalled = [self._resolved(definition, ()) for definition in own.values() if definition.jaxpr is None]
+        if uncalled:
+            self._heights[whole := replace(jaxpr, uncalled=tuple(uncalled))] = self._heights[jaxpr]
+            return whole
+        return jaxpr
 
     def _jaxpr(self, syntax: Lambda, definitions: ChainMap[str, _Definition], results: Sequence[Var]) -> Jaxpr:
         self._open.append(0)
@@ -227,11 +233,13 @@ class _Resolver:
         definition = definitions.get(name)
         if definition is None:
             raise self._error(f"no jaxpr is named {name}; the text should start with `let {name} = {{ lambda`", name)
-        if definition.jaxpr is None:
-            if definition.is_started:
-                raise self._error(f"{name} calls itself", name)
-            definition.is_started = True
-            definition.jaxpr = self._jaxpr(definition.syntax, definition.siblings, results)
+        if definition.is_started and definition.jaxpr is None:
+            raise self._error(f"{name} calls itself", name)
+        return definition.jaxpr or self._resolved(definition, results)
+
+    def _resolved(self, definition: _Definition, results: Sequence[Var]) -> Jaxpr:
+        definition.is_started = True
+        definition.jaxpr = self._jaxpr(definition.syntax, definition.siblings, results)
         return definition.jaxpr
 
     def _bind(self, tokens: list[Token], scope: Scope) -> tuple[Var, ...]:
@@ -270,9 +278,9 @@ class _Resolver:
         try:
             return function(*args)
         except SymbolicShapeError as error:
-            raise UnsupportedError(str(self._error(str(error), token))) from None
+            raise self._error(str(error), token, UnsupportedError) from None
         except ValueError as error:
             raise self._error(str(error), token) from None
 
     def _source(self, token: Token) -> Source:
-        return Source(self._document.name, token.line or 0)
+        return Source(self._document.name, token.line or 0, self._document.text, token.start_pos or 0)

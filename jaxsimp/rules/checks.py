@@ -24,7 +24,9 @@ def checked_rule(*primitives: str) -> Callable[[AnyRule], AnyRule]:
         def checked(*args: Atom, **params: Any) -> Any:
             for name, value in params.items():
                 if name in declared and not _membership_test(declared[name].annotation)(value):
-                    raise Error(f"the parameter {name} cannot be {value!r}")
+                    raise Error(
+                        f"the parameter {name} cannot be {value!r}; expected {_described(declared[name].annotation)}"
+                    )
             return function(*args, **params)
 
         rule(*primitives)(checked)
@@ -50,6 +52,18 @@ def _membership_test(annotation: Any) -> Callable[[Any], bool]:
             type(value) is tuple and len(value) == len(tests) and all(test(item) for test, item in zip(tests, value))
         )
     return lambda value: type(value) is (NoneType if annotation is None else annotation)
+
+
+def _described(annotation: Any) -> str:
+    """In the notation of printed parameters, such as `(int, ...) or None`."""
+    origin, members = get_origin(annotation), get_args(annotation)
+    if origin is Callable:
+        return "a jaxpr"
+    if origin is UnionType:
+        return " or ".join(map(_described, members))
+    if origin is tuple:
+        return f"({', '.join(map(_described, members))})"
+    return {...: "...", None: "None", NoneType: "None", Any: "_", str: "a name"}.get(annotation) or annotation.__name__
 
 
 def require_axes(name: str, axes: Sequence[int], rank: int) -> None:

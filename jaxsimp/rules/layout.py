@@ -44,7 +44,7 @@ def tie(_: Atom, x: Atom) -> Atom:
 
 
 @rule("dce_sink")
-def dce_sink(_: Atom, prevent_mlir_dce: Any = False) -> Sequence[Atom]:
+def dce_sink(_: Atom, *, prevent_mlir_dce: Any = False) -> Sequence[Atom]:
     return []
 
 

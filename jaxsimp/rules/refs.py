@@ -127,7 +127,7 @@ def external_(token: Atom, *operands: Value, symbol: Symbol, types: Opaque) -> S
 
 
 @value_rule("dce_sink")
-def dce_sink(_: Value, prevent_mlir_dce: bool = False) -> Sequence[Value]:
+def dce_sink(_: Value, *, prevent_mlir_dce: bool = False) -> Sequence[Value]:
     return []
 
 

@@ -4,9 +4,9 @@ It checks them, and its results' types follow from what it builds; ToSimp compar
 A parameter that the rule does not name is refused.
 """
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from inspect import Parameter, signature
 from typing import Any, TypeVar
 
 from jaxsimp.dtypes import BY_NAME, DType
@@ -57,16 +57,18 @@ def apply_rule(function: Callable[..., Any], args: Sequence[Any], params: Mappin
 
 @cache
 def _check_signature(function: Callable[..., Any], arity: int, params: tuple[str, ...]) -> None:
-    signature = inspect.signature(function)
-    try:
-        signature.bind_partial(**dict.fromkeys(params))
-    except TypeError:
-        unknown = [name for name in params if name not in signature.parameters]
-        raise UnsupportedError(f"the parameter {', '.join(unknown)} is not supported") from None
-    try:
-        signature.bind(*range(arity), **dict.fromkeys(params))
-    except TypeError as mismatch:
-        raise Error(str(mismatch)) from None
+    declared = signature(function).parameters.values()
+    kinds = {each.kind for each in declared}
+    keywords = {each.name: each for each in declared if each.kind is Parameter.KEYWORD_ONLY}
+    operands = [each for each in declared if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
+    for name in params:
+        if name not in keywords and (Parameter.VAR_KEYWORD not in kinds or any(name == each.name for each in operands)):
+            raise UnsupportedError(f"the parameter {name} is not supported; expected {', '.join(keywords) or 'none'}")
+    for name, keyword in keywords.items():
+        require(name in params or keyword.default is not Parameter.empty, f"the parameter {name} is missing")
+    least, is_variadic = sum(each.default is Parameter.empty for each in operands), Parameter.VAR_POSITIONAL in kinds
+    if arity < least or (arity > len(operands) and not is_variadic):
+        raise Error(f"expected {'at least ' * is_variadic}{least} operand{'s' * (least != 1)}, but found {arity}")
 
 
 def require(condition: object, expectation: str) -> None:
