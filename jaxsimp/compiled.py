@@ -1,6 +1,8 @@
 """A compiled program: the callable, with each stage that led to it."""
 
+import weakref
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from jaxsimp.concrete import Jaxpr
@@ -38,7 +40,7 @@ class Compiled:
             cache.write(key, image)
         self._images = {key: image}
         self.kernel = Kernel(Image.from_bytes(image), jaxpr, source)
-        self.__call__ = python_callable(self.kernel, jaxpr)
+        self.__call__ = python_callable(self.kernel, jaxpr, partial(_bind, weakref.ref(self)))
 
     @property
     def simp_ir(self) -> Function:
@@ -50,7 +52,7 @@ class Compiled:
 
     @property
     def llvm_ir(self) -> str:
-        return self.stages.module().text
+        return self.stages.module().text.whole()
 
     @property
     def asm(self) -> str:
@@ -73,9 +75,16 @@ class Compiled:
     __copy__ = __deepcopy__
 
 
+def _bind(compiled: Callable[[], Any], *args: Any) -> Any:
+    """The reference is weak, so that dropped code is unloaded without waiting for the collector."""
+    from jaxsimp.interop.primitive import bind_compiled
+
+    return bind_compiled(compiled(), *args)
+
+
 def _build(stages: Stages, source: Fingerprint) -> Image:
     limits_blas = has_mid_sized_matrices(stages.optimized())
-    return make_image(stages.code(), stages.module(), stages.program(), limits_blas, source)
+    return make_image(stages.objects(), stages.module(), stages.program(), limits_blas, source)
 
 
 @collector_paused()

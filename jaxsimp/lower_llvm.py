@@ -40,6 +40,7 @@ from jaxsimp.llvm.access import write_read, write_write
 from jaxsimp.llvm.arithmetic import write_prim
 from jaxsimp.llvm.control import ControlWriter
 from jaxsimp.llvm.float_mode import flushing_mode, get_mode, set_mode
+from jaxsimp.llvm.module import ModuleText
 from jaxsimp.llvm.writer import Writer, memory_type, padded, scalar_type, type_of, vector_of
 from jaxsimp.simp_ir import Apply, Atom, Function, Prim, Stmt, Symbol, Table, Var
 from jaxsimp.target import Target
@@ -53,43 +54,35 @@ Linked = Table | Symbol | Function
 
 @dataclass(frozen=True)
 class Module:
-    text: str
+    text: ModuleText
     environment: tuple[Linked, ...]
 
 
 def lower(program: Program, target: Target) -> Module:
     module = _ModuleWriter(target)
     module.write_kernel(program)
-    return Module(module.text(), tuple(module.environment))
+    return Module(module.text, tuple(module.environment))
 
 
 def lower_routine(function: Function, target: Target) -> str:
     """A module that needs no environment. The function is `routine0`, and gives a structure of its results."""
     module = _ModuleWriter(target)
     module.routine(function)
-    return module.text()
+    return module.text.whole()
 
 
 class _ModuleWriter:
     def __init__(self, target: Target) -> None:
-        self.target = target
-        self.definitions: list[str] = []
-        self.declarations: dict[str, str] = {}
+        self.target, self.text = target, ModuleText(target)
         self.environment: dict[Linked, int] = {}
         self.globals: dict[Table | Function | Program | str, str] = {}
-
-    def text(self) -> str:
-        width = f'"min-legal-vector-width"="{8 * self.target.vector_bytes}"'
-        attributes = f'attributes #0 = {{ nounwind "denormal-fp-math"="preserve-sign" {width} }}'
-        parts = [f'target triple = "{self.target.triple}"', *self.definitions, *self.declarations.values(), attributes]
-        return "\n\n".join(parts) + "\n"
 
     def define(self, out: _FunctionWriter, result: str, label: str, parameters: str, is_glue: bool = False) -> str:
         """Returns the name of an internal function with that body, which is a new one only if it has to be."""
         text = out.text(f"internal {result} @@({parameters}) {_GLUE if is_glue else 'noinline'}")
         if text not in self.globals:
             self.globals[text] = name = f"@{label}{len(self.globals)}"
-            self.definitions.append(text.replace("@@", name, 1))
+            self.text.functions[name] = text.replace("@@", name, 1)
         return self.globals[text]
 
     def write_kernel(self, program: Program) -> None:
@@ -101,7 +94,8 @@ class _ModuleWriter:
         status = out.call_ours(self.program(program), "%scratch", "ptr %args, ptr %results")
         set_mode(out, self.target, out.mode)
         out.do(f"ret i32 {status}")
-        self.definitions.append(out.text(f"i32 @kernel(ptr %args, ptr %results, ptr %scratch, ptr %env) {_GLUE}"))
+        header = f"i32 @kernel(ptr %args, ptr %results, ptr %scratch, ptr %env) {_GLUE}"
+        self.text.functions["@kernel"] = out.text(header)
 
     def program(self, program: Program) -> str:
         if program not in self.globals:
@@ -116,9 +110,8 @@ class _ModuleWriter:
         if table not in self.globals:
             self.globals[table] = name = f"@table{len(self.globals)}"
             data = "\\" + table.value.tobytes().hex("\\")
-            self.definitions.append(
-                f'{name} = private constant [{table.value.nbytes} x i8] c"{data}", align {ALIGNMENT}'
-            )
+            type_ = f"[{table.value.nbytes} x i8]"
+            self.text.tables[name] = f'{name} = private constant {type_} c"{data}", align {ALIGNMENT}'
         return self.globals[table]
 
     def routine(self, function: Function) -> str:
@@ -134,7 +127,7 @@ class _ModuleWriter:
                 packed = out.let(f"insertvalue {type_} {packed}, {type_of(result)} {out.value(result)}, {position}")
             out.do(f"ret {type_} {packed}")
             parameters = ", ".join(f"{type_of(param)} {out.names[param]}" for param in body.params)
-            self.definitions.append(out.text(f"{type_} {name}({parameters})"))
+            self.text.functions[name] = out.text(f"{type_} {name}({parameters})")
         return self.globals[function]
 
 
@@ -144,7 +137,7 @@ def _struct(atoms: Sequence[Atom]) -> str:
 
 class _FunctionWriter(ControlWriter):
     def __init__(self, module: _ModuleWriter, memory: MemoryPlan, has_env: bool = True) -> None:
-        super().__init__(module.declarations)
+        super().__init__(module.text.declarations)
         self.module, self.memory, self.has_env = module, memory, has_env
         self.workers, self.mode, self.may_fail = "%workers", "%callers_mode", True
 

@@ -13,6 +13,7 @@ from jaxsimp.imp.program import to_program
 from jaxsimp.lower_llvm import Module, lower
 from jaxsimp.passes import optimize
 from jaxsimp.runtime import jit
+from jaxsimp.runtime.pool import num_threads
 from jaxsimp.simp_ir import Function
 from jaxsimp.target import Target
 from jaxsimp.to_simp import to_simp
@@ -73,5 +74,5 @@ class Stages:
     def module(self) -> Module:
         return self._stage("writing LLVM IR", lower, self.program)
 
-    def code(self) -> bytes:
-        return self._stage("making machine code", jit.to_object, lambda: self.module().text)
+    def objects(self) -> tuple[bytes, ...]:
+        return self._stage("making machine code", jit.to_objects, lambda: self.module().text.parts(num_threads()))

@@ -19,7 +19,7 @@ Link = tuple[str, Any]  # a kind, and what `resolve` needs for that kind
 
 
 class Image(NamedTuple):
-    code: bytes
+    objects: tuple[bytes, ...]
     links: tuple[Link, ...]  # one for each entry of the environment after the first
     shared_bytes: int
     worker_bytes: int
@@ -35,7 +35,9 @@ class Image(NamedTuple):
         return Image(*marshal.loads(data))
 
 
-def make_image(code: bytes, module: Module, program: Program, limits_blas: bool, source: Fingerprint) -> Image:
+def make_image(
+    objects: tuple[bytes, ...], module: Module, program: Program, limits_blas: bool, source: Fingerprint
+) -> Image:
     """The program's own constants and callbacks are not copied, but named by their places in `source`."""
     constants = {(array.ctypes.data, array.nbytes): place for place, array in enumerate(source.arrays)}
 
@@ -50,7 +52,7 @@ def make_image(code: bytes, module: Module, program: Program, limits_blas: bool,
 
     memory, num_results = program.memory, len(program.function.body.params) - program.num_args
     links = tuple(map(link, module.environment))
-    return Image(code, links, memory.shared_bytes, memory.worker_bytes, num_results, program.is_brief, limits_blas)
+    return Image(objects, links, memory.shared_bytes, memory.worker_bytes, num_results, program.is_brief, limits_blas)
 
 
 def resolve(link: Link, source: Fingerprint) -> tuple[int, object]:

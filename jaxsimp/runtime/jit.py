@@ -1,7 +1,10 @@
 """From LLVM IR to machine code in this process."""
 
+import ctypes
 import itertools
 import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
 
@@ -10,11 +13,11 @@ import llvmlite.binding as llvm
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.target import Target
 
-_library_numbers = itertools.count()
+_library, _library_numbers = llvm.ffi.lib, itertools.count()
 
 # A child must not inherit llvmlite's lock from a thread that it lacks.
-_release = partial(llvm.ffi.lib._lock.__exit__, None, None, None)
-os.register_at_fork(before=llvm.ffi.lib._lock.__enter__, after_in_parent=_release, after_in_child=_release)
+_release = partial(_library._lock.__exit__, None, None, None)
+os.register_at_fork(before=_library._lock.__enter__, after_in_parent=_release, after_in_child=_release)
 
 
 @cache
@@ -28,7 +31,8 @@ def host() -> Target:
 
 
 @cache
-def machine(target: Target) -> Any:
+def machine(target: Target, number: int = 0) -> Any:
+    """One can serve only one thread at a time."""
     host()
     architecture = llvm.Target.from_triple(target.triple)
     return architecture.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
@@ -47,10 +51,32 @@ def _parsed(text: str) -> Any:
     return module
 
 
-def to_object(text: str, target: Target) -> bytes:
-    """Our own passes have done the optimising, so only LLVM's code generator runs."""
-    code: bytes = machine(target).emit_object(_parsed(text))
+def to_objects(texts: Sequence[str], target: Target) -> tuple[bytes, ...]:
+    """Our own passes have done the optimising, so only LLVM's code generator runs, on a thread for each module.
+
+    llvmlite lets one thread at a time into LLVM, though modules that share no context or machine need no lock. So the
+    caller holds that lock for them all, and the threads go round it.
+    """
+    with _library._lock, ThreadPoolExecutor(len(texts)) as threads:
+        jobs = [(machine(target, number), _parsed(text)) for number, text in enumerate(texts)]
+        others = [threads.submit(_emit_unlocked, *job) for job in jobs[1:]]
+        return (_emit_unlocked(*jobs[0]), *(other.result() for other in others))
+
+
+def _emit_unlocked(machine: Any, module: Any) -> bytes:
+    def call(name: str, *args: Any) -> Any:
+        return getattr(_library, f"LLVMPY_{name}")._cfn(*args)
+
+    error = ctypes.c_char_p()
+    if not (buffer := call("TargetMachineEmitToMemory", machine, module, True, ctypes.byref(error))):
+        raise RuntimeError(f"LLVM cannot make machine code: {error.value!r}")
+    code = ctypes.string_at(call("GetBufferStart", buffer), call("GetBufferSize", buffer))
+    call("DisposeMemoryBuffer", buffer)
     return code
+
+
+def to_object(text: str, target: Target) -> bytes:
+    return to_objects([text], target)[0]
 
 
 def to_assembly(text: str, target: Target) -> str:
@@ -58,15 +84,17 @@ def to_assembly(text: str, target: Target) -> str:
     return assembly
 
 
-def load(code: bytes, *symbols: str) -> Any:
+def load(objects: Sequence[bytes], *symbols: str) -> Any:
     """A mapping from the symbols to their addresses. The code is unloaded when the mapping is dropped."""
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    library = llvm.JITLibraryBuilder().add_current_process()
+    for code in objects:
+        library.add_object_img(code)
     for symbol in symbols:
         library.export_symbol(symbol)
     return library.link(_linker(), f"jaxsimp{next(_library_numbers)}")
 
 
 def load_for_good(code: bytes, symbol: str) -> int:
-    library = load(code, symbol)
+    library = load([code], symbol)
     library.detach()
     return int(library[symbol])
