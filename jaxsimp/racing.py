@@ -12,8 +12,6 @@ import numpy as np
 
 import jaxsimp
 from jaxsimp.concrete import ArrayType, is_key
-from jaxsimp.frontend.constants import key_words, numpy_dtype
-from jaxsimp.interop.rebuild import live_value
 
 ROUNDS = 7
 BATCH_SECONDS = 0.02
@@ -117,17 +115,3 @@ def check(
 
 def _as_numpy(value: Any) -> np.ndarray:
     return np.asarray(jax.random.key_data(value) if is_key(str(value.dtype)) else value)
-
-
-def random_value(type_: ArrayType, rng: np.random.Generator) -> Any:
-    """Normal floats, and integers small enough to serve as indices and trip counts."""
-    if type_.is_ref or type_.dtype in ("token", "float0"):
-        raise ValueError(f"cannot make a random value of type {type_}")
-    dtype = numpy_dtype(type_.dtype)
-    if is_key(type_.dtype):
-        return live_value(rng.integers(2**32, size=(*type_.shape, key_words(type_.dtype)), dtype=np.uint32), type_)
-    if dtype.kind == "c":
-        return np.asarray(rng.standard_normal(type_.shape) + 1j * rng.standard_normal(type_.shape), dtype)
-    if jax.numpy.issubdtype(dtype, np.floating):
-        return np.asarray(rng.standard_normal(type_.shape), dtype)
-    return np.asarray(rng.integers(2 if dtype.kind == "b" else 8, size=type_.shape)).astype(dtype)

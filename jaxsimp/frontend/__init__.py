@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 from jaxsimp.concrete import Jaxpr
-from jaxsimp.errors import ParseError
 from jaxsimp.frontend.constants import with_consts
+from jaxsimp.frontend.files import load, read_text
 from jaxsimp.frontend.late_expansion import Expander
-from jaxsimp.frontend.syntax import MAX_CHARACTERS
 from jaxsimp.frontend.text import parse
 from jaxsimp.frontend.user_rules import register_rule
 
@@ -24,7 +22,7 @@ def read(
     has_rule: Callable[[str], bool] = lambda name: True,
     threefry_partitionable: bool | None = None,
 ) -> Jaxpr:
-    """Converts a live `Jaxpr`, `ClosedJaxpr` or `Traced`, text, a file of text, or a `concrete.Jaxpr`.
+    """Converts a live `Jaxpr`, `ClosedJaxpr` or `Traced`, text, a file, or a `concrete.Jaxpr`.
 
     `consts` gives the constvars' values; where neither it nor the source does, the result's `consts` is None.
     A primitive that `has_rule` denies is replaced by JAX's own definition of it, if there is one.
@@ -33,7 +31,7 @@ def read(
     if isinstance(source, os.PathLike):
         source = load(source, threefry_partitionable)
     elif isinstance(source, str):
-        source = parse(source, threefry_partitionable)
+        source = read_text(source, threefry_partitionable)
     if isinstance(source, Jaxpr):
         jaxpr = Expander(has_rule).jaxpr(source)
     else:
@@ -41,15 +39,3 @@ def read(
 
         jaxpr = Converter(has_rule).program(source)
     return jaxpr if consts is None else with_consts(jaxpr, consts)
-
-
-def load(path: str | os.PathLike[str], threefry_partitionable: bool | None = None) -> Jaxpr:
-    """Reads a file that holds a printed jaxpr."""
-    path = Path(path)
-    if path.stat().st_size > MAX_CHARACTERS:
-        raise ParseError(f"{path} is longer than the limit of {MAX_CHARACTERS:,} bytes")
-    try:
-        text = path.read_text(encoding="utf-8")
-    except UnicodeDecodeError as error:
-        raise ParseError(f"{path} is not UTF-8 text: {error}") from None
-    return parse(text, threefry_partitionable, name=str(path))

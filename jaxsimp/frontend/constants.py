@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxsimp.concrete import ArrayType, Jaxpr, Var, is_key
+from jaxsimp.concrete import ArrayType, Jaxpr, is_key
+from jaxsimp.errors import Error
 
 # The types that JAX has only with x64, and what they become without it.
 NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex128": "complex64"}
@@ -26,6 +27,16 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def is_numpys_own(dtype: np.dtype[Any]) -> bool:
+    """A `.npy` file cannot name any other."""
+    return dtype.type.__module__ == "numpy"
+
+
+def stored_shape(type_: ArrayType) -> tuple[int, ...]:
+    """The shape of the NumPy array that stores a value."""
+    return (*type_.shape, key_words(type_.dtype)) if is_key(type_.dtype) else type_.shape
+
+
 def copy_array(value: Any, dtype: str) -> np.ndarray:
     if is_key(dtype) and _is_key_array(value):
         value = sys.modules["jax"].random.key_data(value)
@@ -36,35 +47,47 @@ def with_consts(jaxpr: Jaxpr, consts: Iterable[Any]) -> Jaxpr:
     """Gives the constvars values, which must have their types."""
     values = list(consts)
     if len(values) != len(jaxpr.constvars):
-        wanted = " ".join(f"{var.name}:{var.type}" for var in jaxpr.constvars) or "none"
+        wanted = listed_constvars(jaxpr) or "none"
         raise ValueError(
             f"consts has {len(values)} values, but the jaxpr has {len(jaxpr.constvars)} constvars: {wanted}"
         )
     copies: dict[tuple[int, ArrayType], np.ndarray] = {}
     for index, (var, value) in enumerate(zip(jaxpr.constvars, values)):
         if (id(value), var.type) not in copies:
-            copies[id(value), var.type] = _checked_copy(value, var, index)
+            copies[id(value), var.type] = checked_copy(value, var.type, f"consts[{index}]", f"the constvar {var.name}")
     return replace(jaxpr, consts=tuple(copies[id(value), var.type] for var, value in zip(jaxpr.constvars, values)))
+
+
+def require_consts(jaxpr: Jaxpr) -> tuple[np.ndarray, ...]:
+    if jaxpr.consts is None:
+        missing = listed_constvars(jaxpr)
+        raise Error(f"the source lacks the values of its constants ({missing}); pass them in order as consts")
+    return jaxpr.consts
+
+
+def listed_constvars(jaxpr: Jaxpr) -> str:
+    return " ".join(f"{var.name}:{var.type}" for var in jaxpr.constvars)
 
 
 def _is_key_array(value: Any) -> bool:
     return is_key(str(getattr(value, "dtype", "")))
 
 
-def _checked_copy(value: Any, var: Var, index: int) -> np.ndarray:
-    wanted = var.type
+def checked_copy(value: Any, wanted: ArrayType, name: str, receiver: str) -> np.ndarray:
+    """64-bit values narrow to a 32-bit type, as in JAX. Errors call the value `name`, and its binder `receiver`."""
     if _is_key_array(value):
         given = ArrayType(str(value.dtype), value.shape)
     else:
         value = np.asarray(value)
         given = ArrayType(value.dtype.name, value.shape)
-    is_key_data = is_key(wanted.dtype) and given.dtype == "uint32" and given.shape[:-1] == wanted.shape
+    is_key_data = is_key(wanted.dtype) and given == ArrayType("uint32", stored_shape(wanted))
     narrows = NARROWER.get(given.dtype) == wanted.dtype and given.shape == wanted.shape
-    if not (given == wanted or (is_key_data and given.shape[-1:] == (key_words(wanted.dtype),)) or narrows):
-        raise TypeError(f"consts[{index}] is {given}, but the constvar {var.name} is {wanted}")
-    copy = copy_array(value, wanted.dtype)
+    if not (given == wanted or is_key_data or narrows):
+        raise TypeError(f"{name} is {given}, but {receiver} is {wanted}")
+    with np.errstate(over="ignore"):
+        copy = copy_array(value, wanted.dtype)
     if narrows and copy.dtype.kind in "iu" and not np.array_equal(copy, value):
-        raise ValueError(f"consts[{index}] has integers that do not fit the constvar {var.name}, which is {wanted}")
+        raise ValueError(f"{name} has integers that do not fit {receiver}, which is {wanted}")
     return copy
 
 

@@ -1,0 +1,1 @@
+"""Saved programs: a zip of `program.json` and `.npy` files. `docs/files.md` defines the format."""

@@ -1,0 +1,62 @@
+"""Tells the formats apart by their first bytes, whatever a file is called, and reads each."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+from pathlib import Path
+from typing import IO
+
+from jaxsimp.concrete import Jaxpr
+from jaxsimp.errors import ParseError
+from jaxsimp.frontend.limits import MAX_TEXT_SIZE
+from jaxsimp.frontend.text import parse
+
+_ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # The second starts an empty one.
+_JSON_OBJECT = re.compile(r'\ufeff?\s*\{\s*"')
+
+
+def load(path: str | os.PathLike[str], threefry_partitionable: bool | None = None) -> Jaxpr:
+    """Reads a saved program, a printed jaxpr or Dex's JSON."""
+    with Path(path).open("rb") as stream:
+        return read_stream(stream, threefry_partitionable, str(Path(path)))
+
+
+def read_stream(stream: IO[bytes], threefry_partitionable: bool | None, name: str) -> Jaxpr:
+    """`name` is what errors call the stream."""
+    if not stream.seekable():
+        stream = io.BytesIO(_within_limit(stream, name))
+    start = stream.tell()
+    magic, size = stream.read(4), stream.seek(0, os.SEEK_END) - start
+    stream.seek(start)
+    if magic in _ZIP_MAGICS:
+        from jaxsimp.frontend.archive.reader import read_archive  # Text does not wait for what this imports.
+
+        return read_archive(stream, name)
+    _check_size(size, name)
+    try:
+        text = _within_limit(stream, name).decode()
+    except UnicodeDecodeError as error:
+        raise ParseError(f"{name} is neither a saved program nor UTF-8 text: {error}") from None
+    return read_text(text, threefry_partitionable, name)
+
+
+def read_text(text: str, threefry_partitionable: bool | None, name: str = "<text>") -> Jaxpr:
+    if _JSON_OBJECT.match(text):
+        from jaxsimp.frontend.dex import parse_dex
+
+        return parse_dex(text, threefry_partitionable, name)
+    return parse(text, threefry_partitionable, name=name)
+
+
+def _within_limit(stream: IO[bytes], name: str) -> bytes:
+    """A pipe or a device may never end."""
+    data = stream.read(MAX_TEXT_SIZE + 1)
+    _check_size(len(data), name)
+    return data
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > MAX_TEXT_SIZE:
+        raise ParseError(f"{name} is longer than the limit of {MAX_TEXT_SIZE:,} bytes")

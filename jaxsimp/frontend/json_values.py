@@ -1,0 +1,53 @@
+"""Checks on what saved files and Dex's JSON hold. Each raises `ValueError`, which the caller gives a place."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jaxsimp.concrete import ArrayType, Atom, Eqn, Source, Var
+from jaxsimp.frontend.constants import stored_shape
+from jaxsimp.frontend.limits import MAX_PARAMETER_NESTING, check_shape
+from jaxsimp.frontend.spelling import is_irrelevant, spell
+from jaxsimp.frontend.text_values import parse_array, parse_type
+
+
+def checked_type(type_: ArrayType) -> ArrayType:
+    """A type is valid if text could give it."""
+    check_shape(type_.shape)
+    if parse_type(str(type_)) != type_:
+        raise ValueError(f"unknown element type {type_.dtype}")
+    return type_
+
+
+def checked_integer(value: int) -> int:
+    if not -(2**63) <= value < 2**64:
+        raise ValueError("an integer does not fit in 64 bits")
+    return value
+
+
+def check_parameter_depth(depth: int) -> None:
+    if depth > MAX_PARAMETER_NESTING:
+        raise ValueError(f"a parameter is nested past the limit of {MAX_PARAMETER_NESTING}")
+
+
+def checked_equation(
+    primitive: str, params: dict[str, Any], invars: tuple[Atom, ...], outvars: tuple[Var, ...], source: Source | None
+) -> Eqn:
+    """The equation in today's spelling, which may have gained a default since the file was written."""
+    relevant = {name: value for name, value in params.items() if not is_irrelevant(primitive, name)}
+    try:
+        return spell(primitive, relevant, invars, outvars, source)
+    except (LookupError, TypeError):
+        raise ValueError("its parameters are missing or malformed") from None
+
+
+def array_from_lists(value: Any, type_: ArrayType) -> np.ndarray:
+    """A number, or lists of numbers that are flat or nested to the type's shape. A number may be given as its text."""
+    grid = np.array(value, object)
+    if grid.ndim > 1 and grid.size and grid.shape != stored_shape(type_):
+        raise ValueError(f"the value has shape {grid.shape}, but its type is {type_}")
+    if any(isinstance(element, list) for element in grid.ravel()):
+        raise ValueError("the rows of the value differ in length")
+    return parse_array(",".join(map(str, grid.ravel())), type_)

@@ -1,0 +1,26 @@
+"""Any source as a saved file."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from jaxsimp.frontend import read
+from jaxsimp.frontend.archive.writer import write_archive
+from jaxsimp.frontend.atomic import replacing
+from jaxsimp.rules import has_rule
+
+
+def save(
+    source: Any,
+    path: str | os.PathLike[str],
+    consts: Iterable[Any] | None = None,
+    threefry_partitionable: bool | None = None,
+) -> None:
+    """Writes a program, with its constants and literals, to a file that `load` and `compile` read.
+
+    Primitives that a library or a user's rule defines are saved as their definitions, so the file needs neither.
+    A failure leaves any old file whole.
+    """
+    jaxpr = read(source, consts, has_rule, threefry_partitionable)
+    with replacing(path) as stream:
+        write_archive(jaxpr, stream)
