@@ -8,15 +8,19 @@ from jaxsimp.errors import Error, ParseError, UnsupportedError
 if TYPE_CHECKING:
     from jaxsimp.compiled import Compiled, compile
     from jaxsimp.frontend import load, parse, register_rule
+    from jaxsimp.interop.jit import jit
+    from jaxsimp.saved import save
     from jaxsimp.simplified import simplify
 
 # Each name is imported when it is first used, so that reading text waits for neither LLVM nor JAX.
 _HOMES = {
     "Compiled": "compiled",
     "compile": "compiled",
+    "jit": "interop.jit",
     "load": "frontend",
     "parse": "frontend",
     "register_rule": "frontend",
+    "save": "saved",
     "simplify": "simplified",
 }
 
@@ -26,9 +30,11 @@ __all__ = [
     "ParseError",
     "UnsupportedError",
     "compile",
+    "jit",
     "load",
     "parse",
     "register_rule",
+    "save",
     "simplify",
 ]
 

@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any
 
 from jaxsimp.concrete import Jaxpr
-from jaxsimp.effects import make_pure
-from jaxsimp.errors import Error
 from jaxsimp.fingerprint import Fingerprint
 from jaxsimp.frontend import read
+from jaxsimp.frontend.constants import require_consts
 from jaxsimp.rules import has_rule
 from jaxsimp.runtime import cache, jit
 from jaxsimp.runtime.blas_threads import has_mid_sized_matrices
@@ -18,6 +17,7 @@ from jaxsimp.runtime.loader import Kernel, link_callback, python_callable
 from jaxsimp.simp_ir import Function
 from jaxsimp.stages import Stages, collector_paused
 from jaxsimp.target import Target
+from jaxsimp.to_simp import purified
 
 
 class Compiled:
@@ -31,13 +31,10 @@ class Compiled:
     @collector_paused()
     def __init__(self, jaxpr: Jaxpr, target: Target | None = None, images: Mapping[str, bytes] | None = None) -> None:
         """`images` are looked in before the disk cache."""
-        self.jaxpr, self.stages = jaxpr, Stages(make_pure(jaxpr, link_callback), target or jit.host())
+        self.jaxpr, self.stages = jaxpr, Stages(purified(jaxpr, link_callback), target or jit.host())
         source = Fingerprint(self.stages.jaxpr)
         key = cache.key_for(source.digest, self.stages.target)
-        image = (images or {}).get(key) or cache.read(key)
-        if image is None:
-            image = _build(self.stages, source).to_bytes()
-            cache.write(key, image)
+        image = (images or {}).get(key) or cache.fetch(key, lambda: _build(self.stages, source).to_bytes())
         self._images = {key: image}
         self.kernel = Kernel(Image.from_bytes(image), jaxpr, source)
         self.__call__ = python_callable(self.kernel, jaxpr, partial(_bind, weakref.ref(self)))
@@ -95,7 +92,5 @@ def compile(source: Any, consts: Iterable[Any] | None = None, threefry_partition
     old text means.
     """
     jaxpr = read(source, consts, has_rule, threefry_partitionable)
-    if jaxpr.consts is None:
-        missing = " ".join(f"{var.name}:{var.type}" for var in jaxpr.constvars)
-        raise Error(f"the source lacks the values of its constants ({missing}); pass them in order as consts")
+    require_consts(jaxpr)
     return Compiled(jaxpr)

@@ -188,6 +188,8 @@ class Index:
         """The index with each variable replaced."""
         if not self.terms:
             return self
+        if len(self.terms) == 1 and not isinstance(term := self.terms[0][0], Compound):
+            return replace(term) * self.terms[0][1] + self.const
         parts = [
             (term.over(term.inner.substitute(replace)) if isinstance(term, Compound) else replace(term), scale)
             for term, scale in self.terms

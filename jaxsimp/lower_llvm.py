@@ -17,7 +17,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import NamedTuple
 
 from jaxsimp.imp.ir import (
     Alloc,
@@ -49,7 +49,15 @@ PRINTED_TABLE_BYTES = 2048
 _GLUE = "noinline optnone"  # for a function that only calls others, which is not worth LLVM's time
 _COMMON_PARAMETERS = "ptr %scratch, ptr %workers, ptr %env, i64 %callers_mode"
 
-Linked = Table | Symbol | Function
+
+class Routine(NamedTuple):
+    """A function on scalars that is called and not copied, on that many lanes at once."""
+
+    function: Function
+    lanes: int
+
+
+Linked = Table | Symbol | Routine
 
 
 @dataclass(frozen=True)
@@ -64,10 +72,10 @@ def lower(program: Program, target: Target) -> Module:
     return Module(module.text, tuple(module.environment))
 
 
-def lower_routine(function: Function, target: Target) -> str:
+def lower_routine(routine: Routine, target: Target) -> str:
     """A module that needs no environment. The function is `routine0`, and gives a structure of its results."""
     module = _ModuleWriter(target)
-    module.routine(function)
+    module.routine(routine)
     return module.text.whole()
 
 
@@ -75,7 +83,7 @@ class _ModuleWriter:
     def __init__(self, target: Target) -> None:
         self.target, self.text = target, ModuleText(target)
         self.environment: dict[Linked, int] = {}
-        self.globals: dict[Table | Function | Program | str, str] = {}
+        self.globals: dict[Table | Routine | Program | str, str] = {}
 
     def define(self, out: _FunctionWriter, result: str, label: str, parameters: str, is_glue: bool = False) -> str:
         """Returns the name of an internal function with that body, which is a new one only if it has to be."""
@@ -114,25 +122,25 @@ class _ModuleWriter:
             self.text.tables[name] = f'{name} = private constant {type_} c"{data}", align {ALIGNMENT}'
         return self.globals[table]
 
-    def routine(self, function: Function) -> str:
-        if function not in self.globals:
-            self.globals[function] = name = f"@routine{len(self.globals)}"
-            program = routine_program(function, self.target)
+    def routine(self, routine: Routine) -> str:
+        if routine not in self.globals:
+            self.globals[routine] = name = f"@routine{len(self.globals)}"
+            program = routine_program(*routine, self.target)
             body, out = program.function.body, _FunctionWriter(self, program.memory, has_env=False)
             out.prologue.append(f"  %scratch = alloca [{program.memory.shared_bytes} x i8], align 8")
             out.names.update((param, out.fresh()) for param in body.params)
             out.statements(body.stmts)
-            packed, type_ = "poison", _struct(body.results)
+            packed, type_ = "poison", _struct(body.results, routine.lanes)
             for position, result in enumerate(body.results):
-                packed = out.let(f"insertvalue {type_} {packed}, {type_of(result)} {out.value(result)}, {position}")
+                packed = out.let(f"insertvalue {type_} {packed}, {out.typed(result, routine.lanes)}, {position}")
             out.do(f"ret {type_} {packed}")
             parameters = ", ".join(f"{type_of(param)} {out.names[param]}" for param in body.params)
             self.text.functions[name] = out.text(f"{type_} {name}({parameters})")
-        return self.globals[function]
+        return self.globals[routine]
 
 
-def _struct(atoms: Sequence[Atom]) -> str:
-    return f"{{{', '.join(scalar_type(atom.dtype) for atom in atoms)}}}"
+def _struct(atoms: Sequence[Atom], lanes: int) -> str:
+    return f"{{{', '.join(vector_of(scalar_type(atom.dtype), lanes) for atom in atoms)}}}"
 
 
 class _FunctionWriter(ControlWriter):
@@ -204,11 +212,9 @@ class _FunctionWriter(ControlWriter):
     # Calls
 
     def visit_apply(self, stmt: Apply) -> Sequence[str]:
-        return self.lane_by_lane(stmt, partial(self._call, stmt))
-
-    def _call(self, stmt: Apply, values: Sequence[str]) -> list[str]:
-        type_, args = _struct(stmt.outs), [f"{scalar_type(x.dtype)} {value}" for x, value in zip(stmt.args, values)]
-        callee = self.from_env(stmt.function) if self.has_env else self.module.routine(stmt.function)
+        routine = Routine(stmt.function, stmt.outs[0].lanes)
+        type_, args = _struct(stmt.outs, routine.lanes), [self.typed(arg, routine.lanes) for arg in stmt.args]
+        callee = self.from_env(routine) if self.has_env else self.module.routine(routine)
         packed = self.let(f"call {type_} {callee}({', '.join(args)})")
         return [self.let(f"extractvalue {type_} {packed}, {position}") for position in range(len(stmt.outs))]
 

@@ -99,14 +99,15 @@ class Block:
     def with_nested_blocks(self) -> list[Block]:
         return [self, *(block for stmt in self.walk() for block in stmt.blocks)]
 
-    def walk(self) -> Iterator[Stmt]:
+    def walk(self) -> list[Stmt]:
         """Every statement, nested ones included, each before those inside it."""
-        pending = self.stmts[::-1]
-        while pending:
-            stmt = pending.pop()
-            yield stmt
-            for block in reversed(stmt.blocks):
-                pending += block.stmts[::-1]
+        found = []
+        for stmt in self.stmts:
+            found.append(stmt)
+            if stmt.blocks:
+                for block in stmt.blocks:
+                    found += block.walk()
+        return found
 
 
 @dataclass(frozen=True, eq=False, repr=False)

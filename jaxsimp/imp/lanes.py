@@ -17,14 +17,16 @@ from jaxsimp.imp.ir import alloc as allocate
 from jaxsimp.imp.ir import snapshot as take_snapshot
 from jaxsimp.index import Index
 from jaxsimp.scalars import FALSE, TRUE, const
-from jaxsimp.simp_ir import Apply, Atom, Block, Case, Const, Fold, For, InRange, Load, Ordinal, Prim, Table, Var, While
+from jaxsimp.simp_ir import Apply, Atom, Block, Case, Const, Fold, InRange, Load, Ordinal, Prim, Table, Var, While
+from jaxsimp.target import Target
 
 SPECULATED_STATEMENTS = 12  # a branch this short is cheaper to run than to test for
 
 
 class LaneRewriter(ImpRewriter):
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__()
+        self.target = target
         self.width = 1
         self.lane = Index(0)
         self.varying: frozenset[Var] = frozenset()
@@ -33,9 +35,9 @@ class LaneRewriter(ImpRewriter):
         self.lane_buffers: dict[Atom, Atom] = {}  # each with the mask under which it was allocated
 
     def in_lanes(
-        self, loop: For, width: int, varying: frozenset[Var], build: Callable[[], Sequence[Atom]]
+        self, outside: Sequence[Var], width: int, varying: frozenset[Var], build: Callable[[], Sequence[Atom]]
     ) -> Sequence[Atom]:
-        self.width, self.varying, self.outside = width, varying, loop.reads
+        self.width, self.varying, self.outside = width, varying, outside
         if width > 1:
             (iota,) = self.emitter.shared((Iota, width), lambda: self.emitter.emit(Iota(()), [(I32, (), width)]))
             iota.lo, iota.hi = 0, width - 1
@@ -65,7 +67,7 @@ class LaneRewriter(ImpRewriter):
         return emitter.emit(Range(args, [block]), types)
 
     def shuffle(self, vector: Atom, picks: Sequence[int]) -> Atom:
-        if vector.lanes == 1:
+        if vector.lanes == 1 or list(picks) == list(range(vector.lanes)):
             return vector
         return self.emitter.emit(Shuffle([vector], vector.lanes, picks), [(vector.dtype, (), len(picks))])[0]
 
@@ -77,6 +79,24 @@ class LaneRewriter(ImpRewriter):
         if self.width > 1 and stmt.op in ("div", "rem", "select"):
             better = self._chosen_load(stmt) if stmt.op == "select" else self._division_in_floats(stmt)
         return [better] if better else super().visit_prim(stmt)
+
+    def visit_apply(self, stmt: Apply) -> Sequence[Atom]:
+        """A routine is compiled for scalars and for one width, so a vector goes through it in pieces."""
+        args, piece = self.operands(stmt.args), self.target.vector_bytes // 4
+        if all(arg.lanes == 1 for arg in args):
+            return super().visit_apply(stmt)
+        results = []
+        for start in range(0, self.width, piece):
+            picks = [min(lane, self.width - 1) for lane in range(start, start + piece)]
+            results.append(self.emitter.apply(stmt.function, [self.shuffle(arg, picks) for arg in args]))
+        return [self.shuffle(self._joined(pieces), range(self.width)) for pieces in zip(*results)]
+
+    def _joined(self, pieces: Sequence[Atom]) -> Atom:
+        while len(pieces) > 1:
+            width, pairs = pieces[0].lanes, zip(pieces[::2], [*pieces[1::2], pieces[-1]])
+            type_ = (pieces[0].dtype, (), 2 * width)
+            pieces = [self.emitter.emit(Shuffle(pair, width, range(2 * width)), [type_])[0] for pair in pairs]
+        return pieces[0]
 
     def _chosen_load(self, stmt: Prim) -> Atom | None:
         """A choice between two rows of one array, as at the seam of a `roll`, is a choice of address."""

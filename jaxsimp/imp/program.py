@@ -7,7 +7,7 @@ from jaxsimp.imp.ir import Program
 from jaxsimp.imp.memory import plan_memory
 from jaxsimp.imp.outline import outline
 from jaxsimp.imp.restructure import restructure
-from jaxsimp.imp.vectorize import vectorize
+from jaxsimp.imp.vectorize import vectorize, vectorize_routine
 from jaxsimp.passes.prune import prune
 from jaxsimp.simp_ir import Function, call_graph
 from jaxsimp.target import Target
@@ -15,18 +15,18 @@ from jaxsimp.target import Target
 BRIEF_WORK = 20_000  # a few microseconds
 
 
-def to_program(function: Function, target: Target) -> Program:
+def to_program(function: Function, target: Target, threads: bool = True) -> Program:
     programs: dict[Function, Program] = {}
     for each in call_graph(function):
         loops = restructure(prune(bufferize(each, programs)), target)
-        lowered = interleave_writes(prune(vectorize(loops, target)))
+        lowered = interleave_writes(prune(vectorize(loops, target, threads)))
         is_brief = not each.body.may_not_return and work(each.body.stmts) < BRIEF_WORK
         memory = plan_memory(lowered.body)
         programs[each] = Program(outline(lowered), memory, len(each.body.params), is_brief)
     return programs[function]
 
 
-def routine_program(function: Function, target: Target) -> Program:
+def routine_program(function: Function, lanes: int, target: Target) -> Program:
     """For a function on scalars that is called and not copied."""
-    lowered = prune(vectorize(prune(bufferize_routine(function)), target, threads=False))
+    lowered = prune(vectorize_routine(prune(bufferize_routine(function)), lanes, target))
     return Program(lowered, plan_memory(lowered.body), len(function.body.params))

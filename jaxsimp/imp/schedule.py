@@ -12,7 +12,7 @@ from jaxsimp.dtypes import BOOL
 from jaxsimp.imp.interleave import MAX_STRIDE
 from jaxsimp.imp.ir import Alloc, Invoke, Lanes, Snapshot, Store
 from jaxsimp.index import Index
-from jaxsimp.simp_ir import Apply, Block, Case, Fold, For, Load, Ordinal, Prim, Stmt, Symbol, Var, While
+from jaxsimp.simp_ir import Block, Case, Fold, For, Load, Ordinal, Prim, Stmt, Symbol, Var, While
 from jaxsimp.target import Target
 
 THREADED_COST = 24_000  # in instructions: about 3 microseconds, several times what handing out the work takes
@@ -31,17 +31,19 @@ class Plan:
     is_threaded: bool = False
 
 
-def schedule(body: Block, target: Target) -> dict[For, Plan]:
+def schedule(body: Block, target: Target, threads: bool) -> dict[For, Plan]:
     """Plans for all the loops that are not inside a vector loop."""
     scheduler = _Scheduler(target)
     scheduler.price(body)
-    scheduler.assign_threads(body)
+    if threads:
+        scheduler.assign_threads(body)
     return scheduler.plans
 
 
-def varying_in(loop: For) -> frozenset[Var]:
-    varying = {loop.index}
-    _spread(loop.body, varying)
+def varying_in(block: Block) -> frozenset[Var]:
+    """What differs between lanes if the block's parameters do."""
+    varying = set(block.params)
+    _spread(block, varying)
     return frozenset(varying)
 
 
@@ -128,7 +130,7 @@ class _VectorLoop:
     """A loop considered as the vector axis."""
 
     def __init__(self, loop: For, target: Target) -> None:
-        self.loop, self.target, self.varying = loop, target, varying_in(loop)
+        self.loop, self.target, self.varying = loop, target, varying_in(loop.body)
         self.stmts = [stmt for stmt in loop.body.walk() if not self.varying.isdisjoint((*stmt.outs, *stmt.reads))]
         values = [out for stmt in self.stmts if type(stmt) is not Ordinal for out in stmt.outs if not out.shape]
         values += [stmt.args[2] for stmt in self.stmts if type(stmt) is Store]
@@ -216,7 +218,7 @@ class _VectorLoop:
             # Far-apart lanes each touch their own cache line, and at some distances all fall in one set of the cache.
             distance = abs(stride) * stmt.args[0].dtype.bytes
             return width * (1.5 if distance <= 64 else 2.0 if distance % 2048 else 5.0)
-        if type(stmt) is Apply or (type(stmt) is Prim and _is_scalar_only(stmt)):
+        if type(stmt) is Prim and _is_scalar_only(stmt):
             return width * (own_cost(stmt) + 2)
         return registers * own_cost(stmt)
 

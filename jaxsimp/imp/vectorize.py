@@ -16,7 +16,7 @@ from jaxsimp.folding import operands_of, sole_op
 from jaxsimp.imp.addressing import number
 from jaxsimp.imp.ir import Alloc, Parallel, Snapshot, Write, alloc, snapshot
 from jaxsimp.imp.lanes import LaneRewriter
-from jaxsimp.imp.schedule import Plan, schedule
+from jaxsimp.imp.schedule import Plan, schedule, varying_in
 from jaxsimp.index import Index
 from jaxsimp.rewriter import call_inline
 from jaxsimp.scalars import const
@@ -34,16 +34,25 @@ Step = Callable[..., Sequence[Atom]]  # from a position and accumulators to new 
 
 
 def vectorize(function: Function, target: Target, threads: bool = True) -> Function:
-    plans = schedule(function.body, target)
-    for plan in plans.values():
-        plan.is_threaded &= threads
-    return _Vectorizer(plans, target).run(function)
+    return _Vectorizer(schedule(function.body, target, threads), target).run(function)
+
+
+def vectorize_routine(function: Function, lanes: int, target: Target) -> Function:
+    """A function on scalars, made to take and give vectors."""
+    if lanes == 1:
+        return vectorize(function, target, threads=False)
+    vectorizer, body = _Vectorizer({}, target), function.body
+
+    def in_lanes(*args: Atom) -> Sequence[Atom]:
+        return vectorizer.in_lanes((), lanes, varying_in(body), partial(vectorizer.inline, body, *args))
+
+    return vectorizer.emitter.function(function.name, [(param.dtype, (), lanes) for param in body.params], in_lanes)
 
 
 class _Vectorizer(LaneRewriter):
     def __init__(self, plans: dict[For, Plan], target: Target) -> None:
-        super().__init__()
-        self.plans, self.target = plans, target
+        super().__init__(target)
+        self.plans = plans
         self.seeds: dict[For, Sequence[Atom]] = {}  # accumulators that an inner reduction takes over from an outer
 
     def _plan(self, loop: For) -> Plan:
@@ -77,7 +86,7 @@ class _Vectorizer(LaneRewriter):
             )
 
         count = whole + bool(overlaps_in_loop)
-        results = self.in_lanes(loop, width, plan.varying, partial(self._loop, loop, plan, count, step))
+        results = self.in_lanes(loop.reads, width, plan.varying, partial(self._loop, loop, plan, count, step))
         if overlaps_in_loop or not left_over:
             return results
         if may_overlap and not loop.reductions:
@@ -86,7 +95,7 @@ class _Vectorizer(LaneRewriter):
         def tail() -> Sequence[Atom]:
             return self._across_lanes(loop, self._step(loop, size - left_over + self.lane, *loop.neutrals))
 
-        return self._combine(loop, results, self.in_lanes(loop, left_over, plan.varying, tail))
+        return self._combine(loop, results, self.in_lanes(loop.reads, left_over, plan.varying, tail))
 
     def _step(self, loop: For, index: Index, *accumulators: Atom) -> Sequence[Atom]:
         inner = _continued_by(loop)

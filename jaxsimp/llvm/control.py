@@ -1,10 +1,10 @@
 """Loops and branches, as basic blocks and phis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from jaxsimp.dtypes import BOOL
 from jaxsimp.imp.ir import Range
-from jaxsimp.llvm.writer import Writer, scalar_type, type_of, vector_of
+from jaxsimp.llvm.writer import Writer, type_of
 from jaxsimp.simp_ir import Block, Case, Stmt, Var, While
 
 
@@ -87,31 +87,3 @@ class ControlWriter(Writer):
         self.begin(failed)
         self.do(f"ret i32 {status}")
         self.begin(passed)
-
-    def lane_by_lane(self, stmt: Stmt, call: Callable[[Sequence[str]], Sequence[str]]) -> Sequence[str]:
-        """Does a statement on vectors with `call`, which does it on scalars."""
-        lanes = stmt.outs[0].lanes
-        values = [self.value(arg, lanes) for arg in stmt.args]
-        if lanes == 1:
-            return call(values)
-        before, head, after = self.label, self.fresh("lanes"), self.fresh("after")
-        lane, partial = self.fresh(), [self.fresh() for _ in stmt.outs]
-        self.do(f"br label %{head}")
-        self.begin(head)
-        phis_at = len(self.lines)
-        scalars = [
-            self.let(f"extractelement {vector_of(scalar_type(arg.dtype), lanes)} {value}, i32 {lane}")
-            for arg, value in zip(stmt.args, values)
-        ]
-        filled = [
-            self.let(f"insertelement {type_of(out)} {vector}, {scalar_type(out.dtype)} {result}, i32 {lane}")
-            for out, vector, result in zip(stmt.outs, partial, call(scalars))
-        ]
-        next_lane = self.let(f"add i32 {lane}, 1")
-        self.do(f"br i1 {self.let(f'icmp ne i32 {next_lane}, {lanes}')}, label %{head}, label %{after}")
-        self.lines[phis_at:phis_at] = [f"  {lane} = phi i32 [0, %{before}], [{next_lane}, %{head}]"] + [
-            f"  {vector} = phi {type_of(out)} [zeroinitializer, %{before}], [{result}, %{head}]"
-            for out, vector, result in zip(stmt.outs, partial, filled)
-        ]
-        self.begin(after)
-        return filled

@@ -93,6 +93,9 @@ class Writer:
             f"shufflevector <1 x {element}> {first}, <1 x {element}> poison, <{padded(lanes)} x i32> zeroinitializer"
         )
 
+    def typed(self, atom: Atom, lanes: int) -> str:
+        return f"{vector_of(scalar_type(atom.dtype), lanes)} {self.value(atom, lanes)}"
+
     def shuffle(self, type_: str, vectors: Sequence[str], picks: Sequence[int], exact: bool = False) -> str:
         if len(picks) == 1:
             return self.let(f"extractelement {type_} {vectors[0]}, i32 {picks[0]}")

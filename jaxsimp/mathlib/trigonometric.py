@@ -54,6 +54,7 @@ def _reduce(x: Atom) -> Sequence[Atom]:
     return build_case(abs(x) > _LARGEST_SHORT_REDUCTION[x.dtype], [lambda: (r, quadrant), lambda: longer(x)])
 
 
+@rare_routine
 def _reduce_in_double(x: Atom) -> tuple[Atom, Atom]:
     r, quadrant = _reduce(convert(x, F64))
     return convert(r, F32), convert(quadrant, U32)

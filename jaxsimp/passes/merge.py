@@ -84,7 +84,7 @@ class _Group:
         self.merged_into: _Group | None = None
 
     def describe(self, loop: For) -> None:
-        self.size, self.statements = loop.size, sum(1 for _ in loop.body.walk())
+        self.size, self.statements = loop.size, len(loop.body.walk())
         self.reads = _row_axes(loop)
         self.writes = dict(zip(loop.outs, [None] * loop.num_reduced + list(loop.axes)))
         contraction = as_contraction(loop)

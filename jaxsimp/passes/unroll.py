@@ -94,7 +94,7 @@ class _Unroller(CarryRewriter):
         stored_once = self.enclosing[0].reads if self.enclosing and self.enclosing[0].size > MEDIUM else ()
         if any(type(self.env.get(x, x).stmt) is Stack for x in stmt.reads if x.shape and x not in stored_once):
             return True
-        body = list(stmt.body.walk())
+        body = stmt.body.walk()
         loads = [inner for inner in body if type(inner) is Load]
         if sum(type(inner) is InRange for inner in body) > bool(self.enclosing):
             return True

@@ -9,6 +9,7 @@ import os
 import stat
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -27,8 +28,8 @@ _SUFFIX = ".kernel"
 _written_since_trim: dict[Path, int] = {}
 
 
-def key_for(program_digest: bytes, target: Target) -> str:
-    return hashlib.sha256(_compiler_digest() + program_digest + repr(target).encode()).hexdigest()
+def key_for(program: bytes, target: Target) -> str:
+    return hashlib.sha256(_compiler_digest() + program + repr(target).encode()).hexdigest()
 
 
 @cache
@@ -46,6 +47,13 @@ def directory() -> Path | None:
     if setting == "":
         return None
     return Path(os.path.expanduser(setting or platformdirs.user_cache_dir("jaxsimp")), f"kernels-{os.geteuid()}")
+
+
+def fetch(key: str, make: Callable[[], bytes]) -> bytes:
+    contents = read(key)
+    if contents is None:
+        write(key, contents := make())
+    return contents
 
 
 def read(key: str) -> bytes | None:

@@ -10,10 +10,12 @@ import numpy as np
 
 from jaxsimp.fingerprint import Fingerprint
 from jaxsimp.imp.ir import Program
-from jaxsimp.lower_llvm import Linked, Module, lower_routine
+from jaxsimp.lower_llvm import Linked, Module, Routine, lower_routine
 from jaxsimp.rules.linalg import lapack
+from jaxsimp.runtime import cache as disk
 from jaxsimp.runtime import jit
-from jaxsimp.simp_ir import Function, Symbol
+from jaxsimp.simp_ir import Symbol
+from jaxsimp.target import Target
 
 Link = tuple[str, Any]  # a kind, and what `resolve` needs for that kind
 
@@ -42,8 +44,8 @@ def make_image(
     constants = {(array.ctypes.data, array.nbytes): place for place, array in enumerate(source.arrays)}
 
     def link(item: Linked) -> Link:
-        if isinstance(item, Function):
-            return "routine", _routine_code(item)
+        if isinstance(item, Routine):
+            return "routine", _routine_code(item, module.text.target)
         if isinstance(item, Symbol):
             return ("callback", source.callbacks.index(item)) if item.may_fail else ("lapack", item.name)
         place = constants.get((item.value.ctypes.data, item.value.nbytes))
@@ -69,8 +71,9 @@ def resolve(link: Link, source: Fingerprint) -> tuple[int, object]:
 
 
 @cache
-def _routine_code(function: Function) -> bytes:
-    return jit.to_object(lower_routine(function, jit.host()), jit.host())
+def _routine_code(routine: Routine, target: Target) -> bytes:
+    text = lower_routine(routine, target)
+    return disk.fetch(disk.key_for(text.encode(), target), lambda: jit.to_object(text, target))
 
 
 @cache
