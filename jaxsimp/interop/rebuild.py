@@ -18,22 +18,27 @@ from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Var, is_key
 from jaxsimp.errors import Error, UnsupportedError
 from jaxsimp.frontend import expansion
 from jaxsimp.frontend.constants import NARROWER
+from jaxsimp.frontend.spelling import CALLS
 from jaxsimp.interop.rebuild_params import live_params
 
 Function = Callable[..., list[Any]]
 
 
-def rebuild_function(jaxpr: Jaxpr) -> Function:
-    """Takes the flat inputs and returns a list. Where `needs_x64`, call it under `jax.enable_x64(True)`."""
+def rebuild_function(jaxpr: Jaxpr, undo_expansions: bool = False) -> Function:
+    """Takes the flat inputs and returns a list. Where `needs_x64`, call it under `jax.enable_x64(True)`.
+
+    With `undo_expansions`, a primitive that the front end replaced by its definition is bound as it was. That matters
+    to transformations: the derivative of a solver is not that of its iterations.
+    """
     if jaxpr.consts is None:
         raise Error(f"the values of the constants {' '.join(var.name for var in jaxpr.constvars)} are missing")
-    return _Rebuilder().function(jaxpr)
+    return _Rebuilder(undo_expansions).function(jaxpr)
 
 
 def rebuild_jaxpr(jaxpr: Jaxpr) -> Any:
-    """The live `ClosedJaxpr`."""
+    """The live `ClosedJaxpr`, which transforms as the one that the program came from."""
     with jax.enable_x64(needs_x64(jaxpr)):
-        return _trace(rebuild_function(jaxpr), jaxpr)
+        return _trace(rebuild_function(jaxpr, undo_expansions=True), jaxpr)
 
 
 def needs_x64(jaxpr: Jaxpr) -> bool:
@@ -60,7 +65,8 @@ def _trace(function: Function, jaxpr: Jaxpr) -> Any:
 class _Rebuilder:
     """Most equations bind their primitive again. A method named `_bind_<primitive>` serves each of the others."""
 
-    def __init__(self) -> None:
+    def __init__(self, undo_expansions: bool) -> None:
+        self._undo_expansions = undo_expansions
         self._primitives = expansion.primitives_by_name()
         # A shared body stays shared.
         self.function = cache(self._function)
@@ -78,7 +84,8 @@ class _Rebuilder:
                 return env[atom] if isinstance(atom, Var) else live_value(atom.value, atom.type)
 
             for eqn in jaxpr.eqns:
-                bind = getattr(self, f"_bind_{eqn.primitive}", self._bind)
+                usual = self._bind_jit if eqn.primitive in CALLS else self._bind
+                bind = getattr(self, f"_bind_{eqn.primitive}", usual)
                 results = bind(eqn, *map(read, eqn.invars))
                 env.update(zip(eqn.outvars, results if isinstance(results, list | tuple) else [results]))
             return list(map(read, jaxpr.outvars))
@@ -94,9 +101,20 @@ class _Rebuilder:
     # Calls and control flow
 
     def _bind_jit(self, eqn: Eqn, *args: Any) -> Any:
-        return self._jitted(next(eqn.bodies()))(*args)
+        original = eqn.params.get("expands")
+        if original is None or not self._undo_expansions:
+            return self._jitted(next(eqn.bodies()))(*args)
+        return original.value(*args) if original.value else self._without_derivative(eqn, args)
 
-    _bind_closed_call = _bind_eval_jaxpr = _bind_custom_vmap_call = _bind_jit
+    def _bind_linear_call(self, eqn: Eqn, *args: Any) -> Any:
+        return self._bind(eqn, *args) if _is_kept(eqn, "transpose_thunk") else self._without_derivative(eqn, args)
+
+    def _bind_custom_vmap_call(self, eqn: Eqn, *args: Any) -> Any:
+        if _is_kept(eqn, "rule"):
+            return self._bind(eqn, *args)
+        function = jax.custom_batching.custom_vmap(self.function(eqn.params["call"]))
+        function.def_vmap(_refusal("batching rule", eqn))
+        return function(*args)
 
     def _bind_remat2(self, eqn: Eqn, *args: Any) -> Any:
         return jax.checkpoint(self.function(eqn.params["jaxpr"]))(*args)
@@ -131,21 +149,20 @@ class _Rebuilder:
         return self._custom_call(eqn, args, {"fwd_jaxpr_thunk": "fwd", "bwd": "bwd", "out_trees": "out_trees"})
 
     def _custom_call(self, eqn: Eqn, args: Sequence[Any], thunk_names: dict[str, str]) -> Any:
+        if not all(_is_kept(eqn, name) for name in thunk_names.values()):
+            return self._without_derivative(eqn, args)
         body = eqn.params["call_jaxpr"]
         thunks = {live: eqn.params[ours].value for live, ours in thunk_names.items()}
-        if any(thunk is None for thunk in thunks.values()):
-
-            def refuse(*_: Any) -> NoReturn:
-                raise Error(f"the custom derivative of the call at {eqn.source} was lost when it was printed or saved")
-
-            function: Any = jax.custom_jvp(self.function(body))
-            function.defjvp(refuse)
-            return function(*args)
         primitive = self._primitives[eqn.primitive]
         params = {key: eqn.params[key] for key in ("num_consts", "symbolic_zeros")}
         return primitive.bind(
             *args, **primitive.get_bind_params({"call_jaxpr": self._closed(body), **params, **thunks})
         )
+
+    def _without_derivative(self, eqn: Eqn, args: Sequence[Any]) -> Any:
+        function: Any = jax.custom_jvp(self.function(next(eqn.bodies())))
+        function.defjvp(_refusal("derivative", eqn))
+        return function(*args)
 
     def _bind_reduce(self, eqn: Eqn, *args: Any) -> Any:
         body, count = self.function(eqn.params["jaxpr"]), len(args) // 2
@@ -220,6 +237,21 @@ class _Rebuilder:
         return args
 
     _bind_layout_constraint = _bind_name = _bind_reshard = _bind_sharding_constraint = _bind_device_put
+
+
+def _is_kept(eqn: Eqn, rule: str) -> bool:
+    """Whether a parameter is still the Python function, and not only its name."""
+    return getattr(eqn.params.get(rule), "value", None) is not None
+
+
+def _refusal(rule: str, eqn: Eqn) -> Callable[..., NoReturn]:
+    def refuse(*_: Any) -> NoReturn:
+        raise Error(
+            f"the custom {rule} of the call at {eqn.source} was lost when the program was printed, saved or pickled; "
+            "transform the function first, and compile the result"
+        )
+
+    return refuse
 
 
 def _result_types(eqn: Eqn) -> list[Any]:
