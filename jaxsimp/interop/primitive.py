@@ -12,6 +12,7 @@ from jax._src.lax import lax
 from jaxsimp.compiled import Compiled, compile
 from jaxsimp.errors import Error
 from jaxsimp.interop.call import call_p
+from jaxsimp.interop.lowering import register_lowering
 from jaxsimp.interop.operands import as_operands, varying_alike
 from jaxsimp.interop.rebuild import needs_x64, rebuild_jaxpr
 from jaxsimp.interop.releases import blaming_an_unknown_release
@@ -33,6 +34,9 @@ def compiled_for(jaxpr: Any) -> Compiled:
     """The compiled code of a live `ClosedJaxpr`, which is kept for as long as the jaxpr is."""
     original = _rebuilt_from.get(jaxpr)
     return (original and original()) or _compiled.get(jaxpr) or _compiled.setdefault(jaxpr, compile(jaxpr))
+
+
+register_lowering(compiled_for)
 
 
 def bind_compiled(compiled: Compiled, *args: Any) -> Any:

@@ -1,7 +1,7 @@
 """Turns whatever a caller passes into the aligned, row-major NumPy arrays that a kernel takes."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -33,12 +33,20 @@ def array_spec(type_: ArrayType) -> ArraySpec:
     return numpy_dtype(type_.dtype), stored_type(type_)[1] if is_key(type_.dtype) else type_.shape
 
 
+def is_tracer(value: Any) -> bool:
+    jax = sys.modules.get("jax")
+    return jax is not None and isinstance(value, jax.core.Tracer)
+
+
 class Converter:
-    def __init__(self, types: Sequence[ArrayType]) -> None:
+    """The `convert` of `make_entry`. A call with a tracer among its arguments is left to `bind`."""
+
+    def __init__(self, types: Sequence[ArrayType], bind: Callable[..., Any] | None = None) -> None:
+        self.bind = bind
         self.types, self.specs = types, [array_spec(type_) for type_ in types]
         self.float_limits = [_FLOAT_LIMITS.get(type_.dtype, 0.0) for type_ in types]
 
-    def __call__(self, *args: Any) -> tuple[np.ndarray, ...]:
+    def __call__(self, *args: Any) -> tuple[np.ndarray, ...] | list[Any]:
         if len(args) != len(self.types):
             wanted = ", ".join(map(str, self.types))
             raise TypeError(f"the program takes {len(self.types)} arguments ({wanted}), but was given {len(args)}")
@@ -52,6 +60,8 @@ class Converter:
             else:
                 array = None
             if array is None or array.dtype is not dtype or array.shape != shape or not array.flags.aligned:
+                if self.bind and is_tracer(arg):
+                    return [self.bind(*args)]
                 array = self._array(len(arrays), arg)
             arrays.append(array)
         return tuple(arrays)
@@ -80,8 +90,6 @@ class Converter:
                 raise _mismatch(position, "a masked array", wanted)
             return np.asarray(arg)
         jax = sys.modules.get("jax")
-        if jax and isinstance(arg, jax.core.Tracer):
-            raise TypeError(f"argument {position} is a JAX tracer, but a compiled program takes concrete arrays")
         if jax and wanted.is_ref and isinstance(arg, jax.Ref):
             arg = arg[...]
         if not hasattr(arg, "__array__"):

@@ -5,15 +5,26 @@ factorisation of 200 rows has taken a hundred times as long as on one thread. Th
 restored when the last such call ends.
 """
 
+import ctypes
 import os
 import threading
-from collections.abc import Callable
 from functools import cache
-from typing import Any
 
+from llvmlite import ir
+
+from jaxsimp.runtime.native import Routine, install, static_words, words_at
 from jaxsimp.simp_ir import External, Function, call_graph
 
 SMALLEST, LARGEST = 17 * 17, 2 * 512 * 512  # elements; below, LAPACK never uses threads, and above, they pay
+
+_GETTERS_AND_SETTERS = {
+    "blis": ("bli_thread_get_num_threads", "bli_thread_set_num_threads"),
+    "flexiblas": ("flexiblas_get_num_threads", "flexiblas_set_num_threads"),
+    "mkl": ("MKL_Get_Max_Threads", "MKL_Set_Num_Threads"),
+    "openblas": ("openblas_get_num_threads", "openblas_set_num_threads"),
+}
+_LOCK, _CALLS, _USUAL_THREADS = range(3)  # the state, in words; the last is one for each library
+_making = threading.Lock()
 
 
 def has_mid_sized_matrices(function: Function) -> bool:
@@ -22,50 +33,43 @@ def has_mid_sized_matrices(function: Function) -> bool:
     return SMALLEST <= max(sizes, default=0) <= LARGEST
 
 
-class _Limit:
-    def __init__(self) -> None:
-        from threadpoolctl import ThreadpoolController  # It finds only the libraries that are loaded by now.
-
-        self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
-        self._reset()
-        os.register_at_fork(after_in_child=self._after_fork)
-
-    def _reset(self) -> None:
-        self.lock, self.calls = threading.Lock(), 0
-
-    def _after_fork(self) -> None:
-        if self.calls:
-            self._restore()
-        self._reset()
-
-    def _restore(self) -> None:
-        for library, threads in zip(self.libraries, self.usual):
-            library.set_num_threads(threads)
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.calls:
-                self.usual = [library.num_threads for library in self.libraries]
-                for library in self.libraries:
-                    library.set_num_threads(1)
-            self.calls += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.calls -= 1
-            if not self.calls:
-                self._restore()
-
-
-_limit, _making = cache(_Limit), threading.Lock()
-
-
-def with_one_blas_thread(entry: Callable[..., Any]) -> Callable[..., Any]:
+def count_calls_address() -> int:
+    """Of the routine that a call gives 1 when it starts, and -1 when it ends."""
     with _making:
-        limit = _limit()
+        return _count_calls()
 
-    def call(*args: Any) -> Any:
-        with limit:
-            return entry(*args)
 
-    return call
+def _libraries() -> list[list[int]]:
+    """The addresses of each one's getter and setter."""
+    from threadpoolctl import ThreadpoolController  # It finds only the libraries that are loaded by now.
+
+    found = ThreadpoolController().select(internal_api=list(_GETTERS_AND_SETTERS)).lib_controllers
+    pairs = [[each._get_symbol(name) for name in _GETTERS_AND_SETTERS[each.internal_api]] for each in found]
+    return [[ctypes.cast(function, ctypes.c_void_p).value or 0 for function in pair] for pair in pairs if all(pair)]
+
+
+@cache
+def _count_calls() -> int:
+    module, libraries = ir.Module(), _libraries()
+    address, code = static_words(_USUAL_THREADS + len(libraries)), Routine(module, "count_calls", 1)
+    (change,), state = code.args, code.constant(address)
+    with code.holding(state):
+        with code.when(state[_CALLS].equals(0)):
+            for place, (get_threads, set_threads) in enumerate(libraries, _USUAL_THREADS):
+                state[place] = code.call(get_threads) & 0xFFFFFFFF
+                code.call(set_threads, 1)
+        state[_CALLS] += change
+        with code.when(state[_CALLS].equals(0)):
+            for place, (_, set_threads) in enumerate(libraries, _USUAL_THREADS):
+                code.call(set_threads, state[place])
+    code.give()
+    routine = install(module, "count_calls")
+
+    def end_the_parents_calls() -> None:
+        words = words_at(address, _USUAL_THREADS)
+        words[_LOCK] = 0
+        if words[_CALLS]:
+            ctypes.CFUNCTYPE(None, ctypes.c_int64)(routine)(-words[_CALLS])
+
+    os.register_at_fork(after_in_child=end_the_parents_calls)
+    return routine

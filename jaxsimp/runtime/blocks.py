@@ -1,14 +1,15 @@
 """Large blocks of memory for results and scratch, kept for reuse.
 
 Memory that is fresh from the system costs a page fault every 4 KiB, which can take longer than the kernel that fills
-it. Freed blocks therefore wait in a short list, newest first. Callers hold the GIL, which guards the list.
+it. Freed blocks therefore wait in a short list, newest first.
 """
 
 import mmap
+import os
 
 from llvmlite import ir
 
-from jaxsimp.runtime.native import Routine, Variable, libc, static_words
+from jaxsimp.runtime.native import WORD, Routine, Variable, libc, static_words, words_at
 
 KEPT_BYTES = 256 << 20
 KEPT_BLOCKS = 128
@@ -16,22 +17,36 @@ HUGE_PAGE_BYTES = 4 << 20  # from here, ask for huge pages as NumPy does
 _HEADER_BYTES = 64
 _SIZE, _NEXT = -1, -2  # words before a block
 
+_LOCK = static_words(8)
+_ANCHOR = _LOCK + _HEADER_BYTES  # as if a block, whose successor is the first in the list
+
+
+def _after_fork() -> None:
+    """If a thread that the child lacks was changing the list, the child starts a new one."""
+    words = words_at(_LOCK, _HEADER_BYTES // WORD)
+    if words[0]:
+        words[0] = words[_NEXT] = 0
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
 
 def define_blocks(module: ir.Module) -> tuple[Routine, Routine]:
     """`take(bytes)`, which gives a 64-byte aligned block or 0, and `give_back(block)`."""
-    anchor = static_words(8) + _HEADER_BYTES  # as if a block, whose successor is the first in the list
-    return _take(module, anchor), _give_back(module, anchor)
+    return _take(module), _give_back(module)
 
 
-def _take(module: ir.Module, anchor: int) -> Routine:
+def _take(module: ir.Module) -> Routine:
     code = Routine(module, "take", 1)
-    (size,), previous = code.args, Variable(code, anchor)
-    with code.repeat_while(lambda: previous.get()[_NEXT]):
+    (size,), previous, found = code.args, Variable(code, _ANCHOR), Variable(code, 0)
+    with code.holding(code.constant(_LOCK)), code.repeat_while(lambda: previous.get()[_NEXT] * found.get().equals(0)):
         block = previous.get()[_NEXT]
         with code.when(block[_SIZE].equals(size)):
             previous.get()[_NEXT] = block[_NEXT]
-            code.give(block)
+            found.set(block)
         previous.set(block)
+    with code.when(found.get()):
+        code.give(found.get())
     memory = code.call(libc("aligned_alloc"), _HEADER_BYTES, (size + 2 * _HEADER_BYTES - 1) & -_HEADER_BYTES)
     with code.when(memory.equals(0)):
         code.give(0)
@@ -45,22 +60,23 @@ def _take(module: ir.Module, anchor: int) -> Routine:
     return code
 
 
-def _give_back(module: ir.Module, anchor: int) -> Routine:
+def _give_back(module: ir.Module) -> Routine:
     code = Routine(module, "give_back", 1)
-    (returned,), head = code.args, code.constant(anchor)
-    returned[_NEXT] = head[_NEXT]
-    head[_NEXT] = returned
-    previous, kept_bytes, kept_blocks = Variable(code, anchor), Variable(code, 0), Variable(code, 0)
-    with code.repeat_while(lambda: previous.get()[_NEXT]):
-        block = previous.get()[_NEXT]
-        total = kept_bytes.get() + block[_SIZE]
-        fits = (total <= KEPT_BYTES) & (kept_blocks.get() < KEPT_BLOCKS)
-        with code.when(fits):
-            kept_bytes.set(total)
-            kept_blocks.set(kept_blocks.get() + 1)
-            previous.set(block)
-        with code.when(fits.equals(0)):
-            previous.get()[_NEXT] = block[_NEXT]
-            code.call(libc("free"), block - _HEADER_BYTES)
+    (returned,), head = code.args, code.constant(_ANCHOR)
+    previous, kept_bytes, kept_blocks = Variable(code, _ANCHOR), Variable(code, 0), Variable(code, 0)
+    with code.holding(code.constant(_LOCK)):
+        returned[_NEXT] = head[_NEXT]
+        head[_NEXT] = returned
+        with code.repeat_while(lambda: previous.get()[_NEXT]):
+            block = previous.get()[_NEXT]
+            total = kept_bytes.get() + block[_SIZE]
+            fits = (total <= KEPT_BYTES) & (kept_blocks.get() < KEPT_BLOCKS)
+            with code.when(fits):
+                kept_bytes.set(total)
+                kept_blocks.set(kept_blocks.get() + 1)
+                previous.set(block)
+            with code.when(fits.equals(0)):
+                previous.get()[_NEXT] = block[_NEXT]
+                code.call(libc("free"), block - _HEADER_BYTES)
     code.give()
     return code

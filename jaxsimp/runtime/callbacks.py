@@ -22,7 +22,7 @@ from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend.constants import numpy_dtype
 from jaxsimp.frontend.expansion import key_impl
 
-_pending = threading.local()
+_pending: dict[int, BaseException] = {}  # by thread; on one of XLA's, a `threading.local` lasts for one callback only
 
 
 def link(callback: Callback) -> Callable[[], int]:
@@ -36,7 +36,7 @@ def link(callback: Callback) -> Callable[[], int]:
 
 def raise_pending() -> None:
     """Raises what a callback raised on this thread, if one did."""
-    error = vars(_pending).pop("error", None)
+    error = _pending.pop(threading.get_ident(), None)
     if error is not None:
         raise error
 
@@ -48,7 +48,7 @@ def _run(callback: Callback, token: int, *addresses: int) -> None:
         if callback.primitive != "debug_callback":
             _write(callback, results, addresses[len(operands) :])
     except BaseException as error:
-        _pending.error = error
+        _pending[threading.get_ident()] = error
         ctypes.c_int32.from_address(token).value = 1
 
 

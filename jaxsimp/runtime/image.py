@@ -79,4 +79,4 @@ def _routine_code(routine: Routine, target: Target) -> bytes:
 @cache
 def _routine_address(code: bytes) -> int:
     """Threads may race here, and the cache keeps only one's answer, so it cannot be what keeps the code loaded."""
-    return jit.load_for_good(code, "routine0")
+    return jit.load_for_good(code, "routine.0")

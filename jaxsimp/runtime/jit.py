@@ -33,7 +33,9 @@ def host() -> Target:
 @cache
 def machine(target: Target, number: int = 0) -> Any:
     """One can serve only one thread at a time."""
-    host()
+    if target.is_x86 != host().is_x86:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
     architecture = llvm.Target.from_triple(target.triple)
     return architecture.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
 

@@ -7,10 +7,10 @@ from jaxsimp.concrete import ArrayType, Jaxpr, is_key, key_tag
 from jaxsimp.effects import Callback
 from jaxsimp.fingerprint import Fingerprint
 from jaxsimp.runtime import jit
-from jaxsimp.runtime.arguments import Converter, array_spec
-from jaxsimp.runtime.blas_threads import with_one_blas_thread
+from jaxsimp.runtime.arguments import Converter, array_spec, is_tracer
 from jaxsimp.runtime.entry import make_entry
 from jaxsimp.runtime.image import Image, resolve
+from jaxsimp.runtime.launch import make_record
 from jaxsimp.runtime.pool import num_threads, parallel_for_address
 
 _TOKEN = ArrayType("int32", ())
@@ -22,7 +22,7 @@ def link_callback(callback: Callback) -> Callable[[], int]:
     return link(callback)
 
 
-def _raise_callback_error() -> NoReturn:
+def raise_callback_error() -> NoReturn:
     from jaxsimp.runtime.callbacks import raise_pending
 
     raise_pending()
@@ -33,39 +33,34 @@ class Kernel:
     """Loaded code, which stays valid for as long as this object lives.
 
     After the jaxpr's outputs, the `results` are the final value of each ref, and then a token if there are callbacks.
+    Kernels without callbacks compute the same if their `digest`s are equal.
     """
 
     def __init__(self, image: Image, jaxpr: Jaxpr, source: Fingerprint) -> None:
-        library, links = jit.load(image.code, "kernel"), [resolve(link, source) for link in image.links]
+        library, links = jit.load(image.objects, "kernel"), [resolve(link, source) for link in image.links]
         self._keep_alive = library, links
-        self.address: int = library["kernel"]
-        self.env = [parallel_for_address(), *(address for address, _ in links)]
+        env = [parallel_for_address(), *(address for address, _ in links)]
         self.scratch_bytes = image.shared_bytes + num_threads() * image.worker_bytes
+        self.record = make_record(library["kernel"], env, self.scratch_bytes, image.limits_blas)
         self.is_brief, self.limits_blas = image.is_brief, image.limits_blas
+        self.digest, self.has_callbacks = source.digest, bool(source.callbacks)
         self.input_types = [var.type for var in jaxpr.invars]
         self.result_types = [*(x.type for x in jaxpr.outvars), *(x for x in self.input_types if x.is_ref)]
         self.result_types += [_TOKEN] * (image.num_results - len(self.result_types))
         self.args, self.results = (list(map(array_spec, types)) for types in (self.input_types, self.result_types))
 
 
-def python_callable(kernel: Kernel, jaxpr: Jaxpr) -> Callable[..., Any]:
+def python_callable(kernel: Kernel, jaxpr: Jaxpr, bind: Callable[..., Any]) -> Callable[..., Any]:
+    """`bind` takes over a call that has a tracer among its arguments."""
     inputs, results, num_outputs = kernel.input_types, kernel.result_types, len(jaxpr.outvars)
-    call = make_entry(
-        kernel=kernel.address,
-        env=kernel.env,
-        scratch_bytes=kernel.scratch_bytes,
-        args=kernel.args,
-        results=kernel.results,
-        is_brief=kernel.is_brief,
-        convert=Converter(inputs),
-        fail=_raise_callback_error,
-        keep_alive=kernel,
-    )
-    if len(results) > num_outputs or any(is_key(type_.dtype) for type_ in results):
-        call = _with_jax_values(call, inputs, results, num_outputs)
+    convert = Converter(inputs, bind)
+    call = make_entry(kernel.record, kernel.args, kernel.results, kernel.is_brief, convert, raise_callback_error, kernel)
+    if len(results) == num_outputs and not any(is_key(type_.dtype) for type_ in results):
+        return call
+    call = _with_jax_values(call, inputs, results, num_outputs)
     if jaxpr.captured_refs:
         call = _with_captured_refs(call, len(inputs) - len(jaxpr.captured_refs), jaxpr.captured_refs)
-    return with_one_blas_thread(call) if kernel.limits_blas else call
+    return lambda *args: (bind if any(map(is_tracer, args)) else call)(*args)
 
 
 def _with_captured_refs(call: Callable[..., Any], num_args: int, refs: Sequence[Any]) -> Callable[..., Any]:

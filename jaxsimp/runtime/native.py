@@ -55,6 +55,12 @@ class Word:
         """The C `int` at the start of a word."""
         return self.code.widened(self.code.builder.load(self._pointer(position), typ=ir.IntType(32)))
 
+    def narrowed_double(self) -> Word:
+        """The bits of the C `float` that is nearest to the `double` with these bits."""
+        builder = self.code.builder
+        single = builder.fptrunc(builder.bitcast(self.value, ir.DoubleType()), ir.FloatType())
+        return self.code.widened(builder.bitcast(single, ir.IntType(32)))
+
     def load_atomic(self, position: Word | int) -> Word:
         return Word(self.code, self.code.builder.load_atomic(self._pointer(position), "seq_cst", WORD, typ=_I64))
 
@@ -145,12 +151,25 @@ class Routine:
             yield counter.get()
             counter.set(counter.get() + 1)
 
+    @contextmanager
+    def holding(self, lock: Word) -> Iterator[None]:
+        """`lock` is the address of a word that is 0 while it is free. The body must be short, and must not return."""
+        with self.repeat_while(lambda: lock.fetch_and("xchg", 0, 1)):
+            self.call(libc("sched_yield"))
+        yield
+        lock.fetch_and("xchg", 0, 0)
+
 
 def static_words(count: int) -> int:
     """The address of zeroed memory that is aligned to a cache line and never freed."""
     calloc = ctypes.CDLL(None).calloc
     calloc.restype = ctypes.c_void_p
     return int(-(-calloc(count + 8, WORD) // 64) * 64)
+
+
+def words_at(address: int, count: int) -> Any:
+    """Memory as a mutable sequence of words."""
+    return (ctypes.c_size_t * count).from_address(address)
 
 
 def install(module: ir.Module, name: str) -> int:

@@ -1,0 +1,137 @@
+"""`jaxsimp.jit`. It is `jax.jit` round one `jaxsimp_call`, so pytrees, caching and dispatch are JAX's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, update_wrapper
+from types import MethodType
+from typing import Any, overload
+from weakref import ref
+
+import jax
+
+from jaxsimp.compiled import Compiled
+from jaxsimp.interop.numpy_calls import NumpyCalls
+from jaxsimp.interop.portable import portable, stand_in
+from jaxsimp.interop.primitive import compiled_for
+from jaxsimp.interop.tracing import Function, Statics, stager_for
+
+Numbers = int | Sequence[int] | None
+Names = str | Iterable[str] | None
+
+
+class Jitted:
+    """A function that is compiled for each signature that it is called with."""
+
+    # With `__call__` in a slot, a call reaches JAX's native dispatch without passing through any Python code.
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_function", "_numpy_calls", "_options", "_plain", "_staged")
+
+    __call__: Function
+    __wrapped__: Function
+
+    def __init__(self, function: Function, options: dict[str, Any]) -> None:
+        update_wrapper(self, function, updated=())
+        self._function, self._options = _usable_as_a_key(function), options
+        statics = Statics.of(self._function, options["static_argnums"], options["static_argnames"])
+        shared = {name: options[name] for name in ("donate_argnums", "donate_argnames")} | statics._asdict()
+        self._plain: Any = jax.jit(self._function, **shared)
+        self._staged: Any = jax.jit(stager_for(self._function, statics), **shared, inline=True)
+        self._staged.keep_alive = self._function
+        self._numpy_calls = NumpyCalls(self._plain, self._staged, statics) if options["numpy"] else None
+        self.__call__ = self._numpy_calls.call if self._numpy_calls else self._staged
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Compiled:
+        """The program for these arguments, which may be `ShapeDtypeStruct`s. It takes their leaves, statics aside."""
+        return compiled_for(self._plain.trace(*args, **kwargs).jaxpr)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Any:
+        """As `jax.jit`'s, for compiling ahead of time. What comes of it gives JAX arrays."""
+        return self._staged.lower(*args, **kwargs)
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._plain.eval_shape(*args, **kwargs)
+
+    def clear_cache(self) -> None:
+        self._plain.clear_cache()
+        self._staged.clear_cache()
+        if self._numpy_calls:
+            self._numpy_calls.cache_clear()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jaxsimp.jit of {self.__wrapped__!r}>"
+
+    def __getstate__(self) -> tuple[Any, dict[str, Any]]:
+        """The other process compiles for its own CPU, or finds the code in the disk cache."""
+        return portable(self), self._options
+
+    def __setstate__(self, state: tuple[Function, dict[str, Any]]) -> None:
+        Jitted.__init__(self, *state)
+
+    _stand_in = stand_in
+
+    def __deepcopy__(self, memo: Any = None) -> Jitted:
+        return self
+
+    __copy__ = __deepcopy__
+
+
+def _usable_as_a_key(function: Function) -> Function:
+    """JAX's caches hash the function and refer to it weakly, which a model that holds arrays may not allow."""
+    try:
+        hash(ref(function))
+    except TypeError:
+        return partial(function)
+    return function
+
+
+@overload
+def jit(
+    fn: Function,
+    *,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    numpy: bool = False,
+) -> Jitted: ...
+
+
+@overload
+def jit(
+    *,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    numpy: bool = False,
+) -> Callable[[Function], Jitted]: ...
+
+
+def jit(
+    fn: Function | None = None,
+    *,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    numpy: bool = False,
+    **others: Any,
+) -> Any:
+    """Stands in for `jax.jit`. With `numpy=True` the results are NumPy arrays, and a call costs far less."""
+    options = {
+        "static_argnums": static_argnums,
+        "static_argnames": static_argnames,
+        "donate_argnums": donate_argnums,
+        "donate_argnames": donate_argnames,
+        "numpy": numpy,
+    }
+    if others:
+        raise TypeError(f"jaxsimp.jit does not support {', '.join(others)}; its options are {', '.join(options)}")
+    if fn is None:
+        return partial(jit, **options)
+    if not callable(fn):
+        raise TypeError(f"jaxsimp.jit takes a function, but was given a {type(fn).__name__}")
+    return Jitted(fn, options)

@@ -1,0 +1,94 @@
+"""Lowers `jaxsimp_call` to a custom call, through which XLA runs the kernel on its own buffers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax._src import callback, compilation_cache, core, dtypes, ffi
+from jax._src.interpreters import mlir
+from jax._src.lib.mlir import ir
+from jax._src.lib.mlir.dialects import hlo
+
+from jaxsimp.compiled import Compiled
+from jaxsimp.errors import UnsupportedError
+from jaxsimp.interop.call import call_p
+from jaxsimp.runtime.ffi import TARGET, publish
+
+
+def register_lowering(compiled_for: Callable[[Any], Compiled]) -> None:
+    def lower(context: Any, *operands: Any, jaxpr: Any, **_: Any) -> Sequence[Any]:
+        _refuse_other_destinations(context.module_context)
+        return _custom_call(context, operands, compiled_for(jaxpr), bool(jaxpr.effects))
+
+    mlir.register_lowering(call_p, lower)
+
+
+def _refuse_other_destinations(module: Any) -> None:
+    if others := [platform for platform in module.platforms if platform != "cpu"]:
+        raise UnsupportedError(
+            f"jaxsimp compiles only for the CPU, but this computation is for {', '.join(others)}; "
+            "use jax.jit, or put the arguments on a CPU device"
+        )
+    if module.lowering_parameters.for_export:
+        raise UnsupportedError(
+            "jax.export cannot hold jaxsimp's machine code; export the function without jaxsimp.jit, or pickle it"
+        )
+
+
+def _custom_call(context: Any, operands: Sequence[Any], compiled: Compiled, has_effects: bool) -> Sequence[Any]:
+    """The tokens of ordered effects come last, where the kernel does not look."""
+    module, (name, kernel) = context.module_context, publish(compiled.kernel)
+    module.add_keepalive(kernel)
+    if kernel.has_callbacks or not (kernel.is_brief or compilation_cache.is_persistent_cache_enabled()):
+        _run_on_the_callers_thread(module)
+    effects, tokens = zip(*context.tokens_in.items()) if len(context.tokens_in) else ((), ())
+    own = len(context.avals_out)
+    status = [core.ShapedArray(shape, dtype) for dtype, shape in kernel.results[own:]]
+    ordering = [core.abstract_token] * len(tokens)
+    avals_in, avals_out = ([*map(_as_stored, avals)] for avals in (context.avals_in, context.avals_out))
+    inner = context.replace(avals_in=[*avals_in, *ordering], avals_out=[*avals_out, *status, *ordering])
+    stored = [_unpacked(*pair) for pair in zip(operands, context.avals_in)]
+    call = ffi.build_ffi_lowering_function(TARGET, has_side_effect=has_effects)(inner, *stored, *tokens, kernel=name)
+    if has_effects and (sharding := callback._callback_op_sharding(module.axis_context, None, inner.avals_out)):
+        mlir.set_sharding(module, call, sharding)  # The effects happen once, as those of JAX's own callbacks do.
+    results = list(call.results)
+    context.set_tokens_out(mlir.TokenSet(dict(zip(effects, results[own + len(status) :]))))
+    return [_as_typed(context, result, aval) for result, aval in zip(results, context.avals_out)]
+
+
+def _run_on_the_callers_thread(module: Any) -> None:
+    """JAX does so for a program that has a host callback, but then leaves it out of its persistent cache.
+
+    A callback that uses JAX would otherwise wait for the very program that called it, and for any other kernel the
+    way to one of XLA's threads and back takes 50 microseconds or more.
+    """
+    module.add_host_callback(lambda: ())
+
+
+# XLA packs elements of under 8 bits together, whereas a kernel, like NumPy, gives each the low bits of a byte.
+
+
+def _packed_bits(aval: Any) -> int:
+    """Or 0, if the elements take whole bytes."""
+    is_number = hasattr(aval, "dtype") and jax.dtypes.issubdtype(aval.dtype, jax.numpy.number)
+    return bits if is_number and (bits := dtypes.itemsize_bits(aval.dtype)) < 8 else 0
+
+
+def _as_stored(aval: Any) -> Any:
+    return core.ShapedArray(aval.shape, jax.numpy.uint8) if _packed_bits(aval) else aval
+
+
+def _unsigned(aval: Any, bits: int) -> Any:
+    return ir.RankedTensorType.get(aval.shape, ir.IntegerType.get_unsigned(bits))
+
+
+def _unpacked(value: Any, aval: Any) -> Any:
+    bits = _packed_bits(aval)
+    return hlo.convert(_unsigned(aval, 8), hlo.bitcast_convert(_unsigned(aval, bits), value)) if bits else value
+
+
+def _as_typed(context: Any, result: Any, aval: Any) -> Any:
+    if bits := _packed_bits(aval):
+        type_ = mlir.aval_to_ir_type(context.module_context, aval)
+        result = hlo.bitcast_convert(type_, hlo.convert(_unsigned(aval, bits), result))
+    return result if aval is core.abstract_token else mlir.lower_with_sharding_in_types(context, result, aval)

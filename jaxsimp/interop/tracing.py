@@ -1,0 +1,73 @@
+"""Traces a Python function with `jax.jit`'s own machinery, and stages it as one `jaxsimp_call`."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, ref
+
+import jax
+from jax._src import api_util, config, core, tree_util
+from jax._src.interpreters import partial_eval
+from jax._src.lib import jax_jit
+
+from jaxsimp.interop.call import bind_without_copies
+
+Function = Callable[..., Any]
+
+parse_arguments = jax_jit.parse_arguments
+REGISTRY = getattr(tree_util, "tracing_registry", tree_util.default_registry)
+
+
+class Statics(NamedTuple):
+    """The static arguments by position and by name, each completed from the other."""
+
+    static_argnums: tuple[int, ...]
+    static_argnames: tuple[str, ...]
+
+    @staticmethod
+    def of(function: Function, numbers: Any, names: Any) -> "Statics":
+        signature = api_util.fun_signature(function)
+        return Statics(*api_util.resolve_argnums(function, signature, None, None, numbers, names)[2:])
+
+    def parse(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, list[Any]]:
+        """A key for the pytrees' structure and the static values; and the leaves, in the order of a jaxpr's inputs."""
+        return parse_arguments(args, tuple(kwargs.values()), tuple(kwargs), *self, REGISTRY)
+
+
+class Stager:
+    """What `jax.jit` is given in place of the function.
+
+    Each function keeps its stager, so that `jit(f)(x)` in a loop finds JAX's caches warm. The way back must then be
+    weak, or neither would ever be freed.
+    """
+
+    def __init__(self, function: Function, statics: Statics) -> None:
+        self.function, self.statics = ref(function), statics
+        self.__name__ = self.__qualname__ = getattr(function, "__name__", type(function).__name__)
+        with contextlib.suppress(TypeError, ValueError):
+            self.__signature__ = inspect.signature(function)
+
+    def __repr__(self) -> str:
+        return repr(self.function())
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function: Any = self.function()
+        if core.trace_state_clean() or config.disable_jit.value:
+            return function(*args, **kwargs)  # JAX is running it operation by operation, perhaps in search of a NaN.
+        traced = jax.jit(function, **self.statics._asdict()).trace(*args, **kwargs)
+        jaxpr, closed_over = traced.jaxpr, traced._consts
+        if any(isinstance(const, jax.Ref) for const in jaxpr.consts):
+            jaxpr, closed_over = partial_eval.separate_consts(jaxpr)
+        results = bind_without_copies(*closed_over, *self.statics.parse(args, kwargs)[1], jaxpr=jaxpr)
+        return traced.out_tree.unflatten(results)
+
+
+_stagers: WeakKeyDictionary[Function, dict[Statics, Stager]] = WeakKeyDictionary()
+
+
+def stager_for(function: Function, statics: Statics) -> Stager:
+    """Bound methods are equal without being the same, and so without living as long."""
+    new = Stager(function, statics)
+    known = _stagers.setdefault(function, {}).setdefault(statics, new)
+    return known if known.function() is function else new

@@ -1,0 +1,47 @@
+"""Gives a kernel its scratch memory and runs it, with no need for the GIL. Python's calls and XLA's both end here."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from llvmlite import ir
+
+from jaxsimp.runtime.blas_threads import count_calls_address
+from jaxsimp.runtime.native import WORD, Routine, Variable
+
+STACK_SCRATCH_BYTES = 8192
+SUCCESS, CALLBACK_FAILED, OUT_OF_MEMORY = range(3)
+
+_KERNEL, _SCRATCH_BYTES, _COUNT_BLAS_CALLS, _ENV = range(4)  # a record, in words
+
+
+def make_record(kernel: int, env: Sequence[int], scratch_bytes: int, limits_blas: bool) -> np.ndarray:
+    """All that `launch` needs to know of a kernel."""
+    return as_table([kernel, scratch_bytes, count_calls_address() if limits_blas else 0, *env])
+
+
+def as_table(words: Sequence[int]) -> np.ndarray:
+    """The words are addresses and sizes."""
+    if max(words) >= 1 << 62:
+        raise MemoryError("the program's arrays are larger than any machine's memory")
+    return np.array(words, np.int64)
+
+
+def define_launch(module: ir.Module, take: Routine, give_back: Routine) -> Routine:
+    """`launch(record, args, results)`, which gives one of the three statuses above."""
+    code = Routine(module, "launch", 3)
+    record, args, results = code.args
+    scratch_bytes, count_blas_calls = record[_SCRATCH_BYTES], record[_COUNT_BLAS_CALLS]
+    scratch = Variable(code, code.stack(STACK_SCRATCH_BYTES // WORD))
+    with code.when(scratch_bytes > STACK_SCRATCH_BYTES):
+        scratch.set(code.call(take, scratch_bytes))
+        with code.when(scratch.get().equals(0)):
+            code.give(OUT_OF_MEMORY)
+    with code.when(count_blas_calls):
+        code.call(count_blas_calls, 1)
+    failed = code.call(record[_KERNEL], args, results, scratch.get(), record + _ENV * WORD) & 0xFFFFFFFF
+    with code.when(count_blas_calls):
+        code.call(count_blas_calls, -1)
+    with code.when(scratch_bytes > STACK_SCRATCH_BYTES):
+        code.call(give_back, scratch.get())
+    code.give(code.choose(failed, CALLBACK_FAILED, SUCCESS))
+    return code
