@@ -61,7 +61,7 @@ def to_simp(jaxpr: Jaxpr, link: Linker = _unlinked) -> Function:
     """
     if jaxpr.consts is None:
         jaxpr = replace(jaxpr, constvars=(), invars=(*jaxpr.constvars, *jaxpr.invars), consts=())
-    jaxpr = make_pure(jaxpr, link)
+    jaxpr = purified(jaxpr, link)
 
     shared: SharedBodies = dict.fromkeys(shared_bodies(jaxpr))
 

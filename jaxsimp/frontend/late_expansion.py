@@ -11,6 +11,7 @@ from jaxsimp.errors import Error
 from jaxsimp.frontend import high_level
 from jaxsimp.frontend.blame import blame
 from jaxsimp.frontend.random_definitions import random_definition
+from jaxsimp.frontend.text_samplers import SAMPLERS, in_its_stream
 from jaxsimp.frontend.user_rules import USER_RULES
 
 
@@ -35,6 +36,8 @@ class Expander:
             or high_level.definition(eqn)
         )
         if function:
+            if eqn.primitive in SAMPLERS and "partitionable" in eqn.params and eqn.primitive not in USER_RULES:
+                function = in_its_stream(function)
             try:
                 return self._expand(eqn, function, dict(eqn.params))
             except Error as error:

@@ -1,11 +1,11 @@
-"""Text from the releases of JAX before those that we run with: its spellings, and its literals without types."""
+"""Text from the releases of JAX before those that we run with, put into today's spelling."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from jaxsimp.concrete import Jaxpr, Var
+from jaxsimp.concrete import Eqn, Var, is_key
 
 Params = dict[str, Any]
 
@@ -14,8 +14,13 @@ _PRIMITIVES = {
     "core_call": "jit",
     "custom_jvp_call_jaxpr": "custom_jvp_call",
     "custom_vjp_call_jaxpr": "custom_vjp_call",
+    "iota_32x2_shape": "iota_2x32_shape",
+    "mesh_cast": "reshard",
+    "mutable_array": "new_ref",
     "named_call": "jit",
     "pjit": "jit",
+    "psum2": "psum_invariant",
+    "ragged_dot": "ragged_dot_general",
     "remat_call": "remat2",
     "xla_call": "jit",
 }
@@ -31,8 +36,13 @@ _RETIRED = {
     "device_put": "device src",
     "dot_general": "algorithm out_type transpose_algorithm",
     "jit": "backend device in_positional_semantics out_positional_semantics resource_env",
+    "random_gamma": "prng_impl",
+    "reduce": "consts",
+    "reduce_window": "consts",
     "remat2": "concrete name",
     "scan": "_split_transpose linear",
+    "sharding_constraint": "axis_resources resource_env",
+    "tridiagonal_solve": "ldb m n t",
 }
 _ADDED_SINCE: dict[str, Params] = {
     "custom_jvp_call": {"symbolic_zeros": False},
@@ -40,6 +50,8 @@ _ADDED_SINCE: dict[str, Params] = {
     "eig": {"enable_eigvec_derivs": False, "implementation": None},
     "eigh": {"algorithm": None, "sort_eigenvalues": True, "subset_by_index": None},
     "qr": {"pivoting": False, "use_magma": None},
+    "ragged_dot_general": {"ragged_dot_dimension_numbers": ((((1,), (1,)), ((), ())), (0,), (0,))},
+    "random_gamma": {"log_space": False},
     "svd": {"subset_by_index": None},
 }
 
@@ -48,62 +60,35 @@ def modernise(primitive: str, params: Params, operands: list[Any]) -> tuple[str,
     if primitive == "select" and len(operands) == 3:
         predicate, on_true, on_false = operands
         return "select_n", params, [predicate, on_false, on_true]
+    if primitive == "pbroadcast" and "axes" in params:  # Today's primitive of this name is a collective.
+        return "pvary", params, operands
     primitive = _PRIMITIVES.get(primitive, primitive)
     if params:
         renamed, retired = _PARAMETERS.get(primitive, {}), _RETIRED.get(primitive, "").split()
-        kept = {renamed.get(key, key): value for key, value in params.items() if key not in retired}
-        params = _ADDED_SINCE.get(primitive, {}) | kept
+        params = {renamed.get(key, key): value for key, value in params.items() if key not in retired}
+    if primitive in _ADDED_SINCE:
+        params = _ADDED_SINCE[primitive] | params
     if primitive == "random_split" and "count" in params:
         params["shape"] = (params.pop("count"),)
+    if params.pop("has_default", False) and isinstance(params.get("platforms"), tuple):
+        params["platforms"] += (None,)
     return primitive, params, operands
 
 
-_COMPARISONS = frozenset({"eq", "eq_to", "ge", "gt", "le", "le_to", "lt", "lt_to", "ne"})
-_CHANGE_TYPE = frozenset({"argmax", "argmin", "convert_element_type", "is_finite", "random_seed"})
-_FIRST_INDEX = {"dynamic_slice": 1, "dynamic_update_slice": 2}
-_PARTS = {"complex64": "float32", "complex128": "float64"}
+def todays_equations(eqn: Eqn) -> list[Eqn]:
+    """For the changes that only the types of an equation show, or that need another equation."""
+    match eqn.primitive, eqn.invars, eqn.outvars:
+        case "zeros_like", (_,), (result,):
+            return [_zeros(result, eqn)]
+        case "tridiagonal", _, (*results, status) if len(results) == 4:
+            return [replace(eqn, outvars=tuple(results)), _zeros(status, eqn)]
+        case "convert_element_type", (key,), _ if is_key(key.type.dtype) and eqn.params == {
+            "new_dtype": key.type.dtype
+        }:
+            return [replace(eqn, primitive="copy", params={})]
+    return [eqn]
 
 
-def literal_dtype(
-    primitive: str, params: Params, dtypes: Sequence[str | None], outvars: Sequence[Var], position: int
-) -> str | None:
-    """The dtype that an equation implies for an operand, given those of the others where known; or else None."""
-    if (binders := _callee_binders(primitive, params)) is not None:
-        binder = binders[position] if position < len(binders) else None
-        return binder.type.dtype if binder else None
-    if primitive in _COMPARISONS:
-        return next(filter(None, dtypes), None)
-    if position >= _FIRST_INDEX.get(primitive, len(dtypes)):
-        return next(filter(None, dtypes[_FIRST_INDEX[primitive] :]), None)
-    if primitive == "random_fold_in":
-        return "uint32"
-    if primitive in _CHANGE_TYPE or (primitive, position) == ("select_n", 0) or not outvars:
-        return None
-    result = outvars[position % len(outvars)].type.dtype
-    if primitive == "bitcast_convert_type":
-        return None
-    if primitive in ("real", "imag"):
-        return next((whole for whole, part in _PARTS.items() if part == result), None)
-    return _PARTS.get(result) if primitive == "complex" else result
-
-
-def _callee_binders(primitive: str, params: Params) -> Sequence[Var | None] | None:
-    """The binder that receives each operand of a call or of control flow."""
-    match primitive, params:
-        case "cond", {"branches": (Jaxpr() as branch, *_)}:
-            return (None, *branch.invars)
-        case "while", {"cond_jaxpr": Jaxpr() as test, "body_jaxpr": Jaxpr() as body, "cond_nconsts": int(count)}:
-            return test.invars[:count] + body.invars
-        case (("jit" | "scan" | "remat2"), {"jaxpr": Jaxpr() as body}) | (_, {"call_jaxpr": Jaxpr() as body}):
-            return body.invars
-    return None
-
-
-def default_dtype(value: complex, is_x64: bool) -> str:
-    """The dtype that JAX gives a Python scalar."""
-    if isinstance(value, bool):
-        return "bool"
-    if isinstance(value, int):
-        return "int64" if is_x64 else "uint32" if value >= 2**31 else "int32"
-    narrow, wide = ("float32", "float64") if isinstance(value, float) else ("complex64", "complex128")
-    return wide if is_x64 else narrow
+def _zeros(result: Var, origin: Eqn) -> Eqn:
+    params = {"dtype": result.type.dtype, "shape": result.type.shape}  # jaxsimp fills an empty array with zeros.
+    return Eqn("empty", params, (), (result,), origin.source)

@@ -12,8 +12,6 @@ from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 from jaxsimp.errors import Error, ParseError
 from jaxsimp.frontend.limits import MAX_PARAMETER_NESTING, MAX_TEXT_SIZE
 
-MAX_CHARACTERS = MAX_TEXT_SIZE
-
 _COLOUR = r"\x1b\[[\d;]*m"
 _NOISE = re.compile(rf"\A\ufeff|{_COLOUR}|```\w*|(?<!\S)#.*")
 

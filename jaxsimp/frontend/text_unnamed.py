@@ -1,34 +1,42 @@
 """What `_` means where it is used. JAX prints a `jit`'s body with the caller's names, `_` for unused results too:
 
 b:f32[] _:f32[] = jit[jaxpr={ lambda ; a:f32[]. let _:f32[] = neg a; b:f32[] = sin _ in (b, _) }] a
+
+Values that really are unused are also named `_`. So a use is resolved only where types leave one value that it can be.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from jaxsimp.concrete import Var
+from jaxsimp.concrete import ArrayType, Var
+
+_ENOUGH = 2  # of one type, since two already make a use ambiguous
 
 
 class Unnamed:
     """The binders named `_` so far in one jaxpr."""
 
-    def __init__(self) -> None:
-        self._binders: list[Var] = []
-        self._is_exact = True
-        self.has_guessed = False
+    def __init__(self, inputs: Sequence[Var], receivers: Sequence[Var]) -> None:
+        """`receivers` are the caller's binders for the results. A value that is used is an input or a result."""
+        self._types = {var.type for var in (*inputs, *receivers) if var.name == "_"}
+        self._binders: dict[ArrayType, list[Var]] = {}
+        self.add(inputs)
+        self.guesses: set[Var] = set()  # the binders whose values may not be the ones that JAX meant
 
-    def add(self, binders: Sequence[Var], scope: dict[str, Var], are_guesses: bool = False) -> None:
-        """`_` is in scope only while it can mean just one value."""
-        new = [var for var in binders if var.name == "_"]
-        if new:
-            self._binders += new
-            self._is_exact = len(self._binders) == 1 and not are_guesses
-            scope.pop("_", None)
-            if self._is_exact:
-                scope["_"] = new[0]
+    def add(self, binders: Sequence[Var]) -> None:
+        for var in binders:
+            if var.name == "_" and (not self._types or var.type in self._types):
+                alike = self._binders.setdefault(var.type, [])
+                alike += [var] * (len(alike) < _ENOUGH)
 
-    def output_for(self, result: Var) -> Var | None:
-        """Any value of the right type will do for a result that the caller does not use."""
-        if result.name != "_":
-            return None
-        self.has_guessed |= not self._is_exact
-        return next((var for var in self._binders if var.type == result.type), None)
+    def operand(self, admits: Callable[[ArrayType], bool]) -> Var | None:
+        """None unless exactly one value fits. If there is only one at all, it is left to the rule to refuse it."""
+        types = list(self._binders) if len(self._binders) == 1 else list(filter(admits, self._binders))
+        return self._binders[types[0]][0] if len(types) == 1 and self.is_certain(types[0]) else None
+
+    def any_of(self, type_: ArrayType) -> Var | None:
+        """Any value of the right type will do for a result that nothing uses."""
+        return next(iter(self._binders.get(type_, ())), None)
+
+    def is_certain(self, type_: ArrayType) -> bool:
+        alike = self._binders.get(type_, ())
+        return len(alike) == 1 and alike[0] not in self.guesses

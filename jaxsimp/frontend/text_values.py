@@ -13,11 +13,10 @@ import numpy as np
 from jaxsimp.concrete import ArrayType, Opaque, is_key
 from jaxsimp.frontend.constants import key_words, numpy_dtype
 from jaxsimp.frontend.limits import check_shape
-
-UNIT = ArrayType("bool", ())  # Until 2022 JAX had a unit value `*`, which carries nothing.
+from jaxsimp.frontend.older_units import UNIT
 
 _ARRAY = re.compile(r"~?(key<\w+>|\w+)(?:<\w+>)*\[(.*?)\]")
-_DTYPE = re.compile(r"(bf|f|i|u|c)(\d+(?:_\w+)?)")
+_DTYPE = re.compile(r"(bf|f|i|u|c)(?:loat|nt|int|omplex)?(\d+(?:_\w+)?)")  # Old refs have NumPy's long names.
 _KINDS = {"bf": "bfloat", "f": "float", "i": "int", "u": "uint", "c": "complex"}
 
 
@@ -61,7 +60,7 @@ def _dtype(short: str) -> str:
 
 
 def parse_scalar(text: str) -> bool | int | float | complex:
-    if text in ("True", "False", "*"):
+    if text in ("True", "False"):
         return text == "True"
     for number in (int, float, complex):
         try:
@@ -73,9 +72,9 @@ def parse_scalar(text: str) -> bool | int | float | complex:
 
 def parse_array(text: str, type_: ArrayType) -> np.ndarray:
     """A scalar, or the elements of an array in row-major order between square brackets."""
-    dtype = numpy_dtype(type_.dtype) if type_.dtype != "token" and not type_.is_ref else None
-    if dtype is None:
+    if type_.is_ref or type_.dtype in ("token", UNIT.dtype):
         raise ValueError(f"a value of type {type_} cannot be written down")
+    dtype = numpy_dtype(type_.dtype)
     shape = (*type_.shape, key_words(type_.dtype)) if is_key(type_.dtype) else type_.shape
     if type_.dtype == "float0" or 0 in shape:
         return np.zeros(shape, dtype)
@@ -100,7 +99,7 @@ def parse_array(text: str, type_: ArrayType) -> np.ndarray:
 # Parameters are read as Python expressions, by walking their syntax. Nothing is ever evaluated.
 
 _ENUM_REPR = re.compile(r"<(\w+\.\w+): -?\d+>")
-_ENUM_MEMBER = re.compile(r"[A-Z]\w*\.([A-Za-z]\w*)")
+_ENUM_MEMBER = re.compile(r"(?:[a-z_]\w*\.)*[A-Z]\w*\.([A-Za-z]\w*)")
 _WRAPPERS = re.compile(r"dtype|np\.\w+|Typed(Int|Float|Complex)")
 _NAMED_TUPLES = {
     "ConvDimensionNumbers": "lhs_spec rhs_spec out_spec",

@@ -32,9 +32,12 @@ def validate(program: Jaxpr) -> None:
         seen.add(jaxpr)
         for eqn in jaxpr.eqns:
             for body in eqn.bodies():
-                visit(body)
-            key = _form(eqn)
-            if key not in valid:
+                try:
+                    visit(body)
+                except Error as error:
+                    is_from_expansion = error.line is None and eqn.source and eqn.source.text
+                    raise (blame(eqn, error) if is_from_expansion else error) from None
+            if (key := _form(eqn)) not in valid:
                 try:
                     _check_equation(eqn)
                 except Error as error:
