@@ -1,5 +1,7 @@
 """The values that a program is called with: from files, from literals, or at random."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Sequence

@@ -42,12 +42,12 @@ class Members:
 
     def __init__(self, stream: IO[bytes]) -> None:
         size = stream.seek(0, os.SEEK_END)
-        _require_at_most("its size", size, MAX_FILE_SIZE)
+        require_at_most("its size", size, MAX_FILE_SIZE)
         with _unpacking("it is not a whole zip file"):
             self._archive = zipfile.ZipFile(stream)
         members = self._archive.infolist()
         unpacked = sum(member.file_size for member in members)
-        _require_at_most("its unpacked size", unpacked, _UNPACKED_ALLOWANCE + _UNPACKED_RATIO * size)
+        require_at_most("its unpacked size", unpacked, _UNPACKED_ALLOWANCE + _UNPACKED_RATIO * size)
         self._unread = {member.filename: member for member in members}
         if len(self._unread) < len(members):
             raise ValueError("two of its members have one name")
@@ -57,7 +57,7 @@ class Members:
 
     def manifest(self) -> bytes:
         member = self._take(MANIFEST)
-        _require_at_most(f"the size of {MANIFEST}", member.file_size, MAX_TEXT_SIZE)
+        require_at_most(f"the size of {MANIFEST}", member.file_size, MAX_TEXT_SIZE)
         with _unpacking(MANIFEST), self._archive.open(member) as stream:
             return stream.read(member.file_size)  # Without a size, all is inflated before the declared one applies.
 
@@ -84,6 +84,6 @@ class Members:
         return member
 
 
-def _require_at_most(what: str, size: int, limit: int) -> None:
+def require_at_most(what: str, size: int, limit: int) -> None:
     if size > limit:
         raise LimitError(f"{what}, {size:,} bytes, is past the limit of {limit:,}")

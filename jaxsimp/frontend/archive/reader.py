@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import IO, Any, TypeVar
 
@@ -21,6 +21,7 @@ from jaxsimp.frontend.json_values import check_parameter_depth, checked_equation
 from jaxsimp.frontend.limits import MAX_NESTING
 
 T = TypeVar("T")
+ArrayReader = Callable[[str, np.dtype[Any], tuple[int, ...]], np.ndarray]  # from a member's name, dtype and shape
 
 
 def read_archive(stream: IO[bytes], name: str) -> Jaxpr:
@@ -35,13 +36,17 @@ def read_archive(stream: IO[bytes], name: str) -> Jaxpr:
                 f"{name} has format version {version}, but this release of jaxsimp reads only up to version "
                 f"{schema.VERSION}; upgrade jaxsimp"
             )
-        return _Decoder(members).program(msgspec.json.decode(manifest, type=schema.Program))
+        return decode(manifest, members.array)
     except LimitError as error:
         raise ParseError(f"{name} is too large: {error}") from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise ParseError(f"{name} is damaged: {schema.MANIFEST}: {error}") from None
     except ValueError as error:
         raise ParseError(f"{name} is damaged: {error}") from None
+
+
+def decode(manifest: bytes, read_array: ArrayReader) -> Jaxpr:
+    return _Decoder(read_array).program(msgspec.json.decode(manifest, type=schema.Program))
 
 
 def _lookup(table: Sequence[T], position: int, what: str) -> T:
@@ -63,8 +68,8 @@ def _bytes(digits: str, count: int) -> bytes:
 class _Decoder:
     """Raises `ValueError` for whatever is wrong with the file."""
 
-    def __init__(self, members: Members) -> None:
-        self._members = members
+    def __init__(self, read_array: ArrayReader) -> None:
+        self._read_array = read_array
         self._names = map(variable_name, itertools.count())
         self._jaxprs: list[tuple[Jaxpr, int]] = []  # each with the depth of the jaxprs in it
         self._height = 0
@@ -86,7 +91,7 @@ class _Decoder:
             raise ValueError(f"an array cannot be of type {type_}")
         dtype, shape = schema.stored_dtype(type_), stored_shape(type_)
         if record.file is not None and record.hex is None:
-            stored = self._members.array(record.file, dtype, shape)
+            stored = self._read_array(record.file, dtype, shape)
         elif record.hex is not None and record.file is None:
             stored = np.ndarray(shape, dtype, bytearray(_bytes(record.hex, math.prod(shape) * dtype.itemsize)))
         else:
@@ -143,7 +148,7 @@ class _Decoder:
                 return complex(*_doubles(digits, 2))
             case {"array": position} if len(value) == 1:
                 return _lookup(self._arrays, position, "array").value
-            case {"jaxpr": position} if len(value) == 1:
+            case {"jaxpr": position} if len(value) == 1 and depth <= 1:  # `Eqn.bodies` looks no deeper.
                 return self._inner_jaxpr(position)
             case {"opaque": str(text)} if len(value) == 1:
                 return Opaque(text)

@@ -17,10 +17,13 @@ import numpy as np
 from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Opaque, Var
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend.archive import schema
+from jaxsimp.frontend.archive.members import require_at_most
+from jaxsimp.frontend.archive.reader import decode
 from jaxsimp.frontend.constants import require_consts
-from jaxsimp.frontend.limits import MAX_NESTING, MAX_TEXT_SIZE
+from jaxsimp.frontend.limits import MAX_TEXT_SIZE
 from jaxsimp.frontend.spelling import CALLS
 
+_MAX_HEADER_BYTES = 1024  # of a member: those of the zip and of `.npy`
 _MAX_INLINE_BYTES = 16  # any scalar, of which a program may have thousands
 
 Key = TypeVar("Key", bound=Hashable)
@@ -32,13 +35,23 @@ def write_archive(jaxpr: Jaxpr, stream: IO[bytes]) -> None:
         raise UnsupportedError(f"cannot save a program that closes over a mutable {ref}; make the ref an argument")
     encoder = _Encoder()
     manifest = msgspec.json.encode(encoder.program(jaxpr))
-    if len(manifest) > MAX_TEXT_SIZE or sum(array.nbytes for array in encoder.members.values()) > schema.MAX_FILE_SIZE:
-        raise UnsupportedError("cannot save a program this large: its file would be past the limits of load")
+    _require_loadable(manifest, encoder.members)
     with zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(_member(schema.MANIFEST, len(manifest)), manifest)
         for name, array in encoder.members.items():
             with archive.open(_member(name, array.nbytes), "w") as member:
                 np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
+
+
+def _require_loadable(manifest: bytes, members: dict[str, np.ndarray]) -> None:
+    """Better to fail now than when the source is gone."""
+    try:
+        require_at_most(f"the size of {schema.MANIFEST}", len(manifest), MAX_TEXT_SIZE)
+        size = len(manifest) + sum(array.nbytes + _MAX_HEADER_BYTES for array in members.values())
+        require_at_most("its size", size + _MAX_HEADER_BYTES, schema.MAX_FILE_SIZE)
+        decode(manifest, lambda name, *_: members[name])
+    except (msgspec.DecodeError, ValueError) as error:
+        raise UnsupportedError(f"cannot save a program that load would refuse: {error}") from None
 
 
 def _member(name: str, size: int) -> zipfile.ZipInfo:
@@ -68,7 +81,6 @@ class _Encoder:
         self._by_identity: dict[tuple[ArrayType, int], int] = {}  # saves hashing a shared array again
         self._bodies: list[schema.Body] = []
         self._jaxprs: dict[Jaxpr, int] = {}
-        self._heights: dict[Jaxpr, int] = {}
 
     def program(self, jaxpr: Jaxpr) -> schema.Program:
         self._jaxpr(jaxpr)
@@ -79,10 +91,6 @@ class _Encoder:
         if jaxpr not in self._jaxprs:
             self._bodies.append(self._body(jaxpr))
             self._jaxprs[jaxpr] = len(self._jaxprs)
-            inner = (self._heights[body] for eqn in jaxpr.eqns for body in eqn.bodies())
-            self._heights[jaxpr] = 1 + max(inner, default=0)
-            if self._heights[jaxpr] > MAX_NESTING:
-                raise UnsupportedError(f"cannot save jaxprs that are nested past the limit of {MAX_NESTING}")
         return self._jaxprs[jaxpr]
 
     def _body(self, jaxpr: Jaxpr) -> schema.Body:
