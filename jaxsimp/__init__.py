@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from jaxsimp.errors import Error, ParseError, UnsupportedError
 
 if TYPE_CHECKING:
+    from jaxsimp.c_object import export
     from jaxsimp.compiled import Compiled, compile
     from jaxsimp.frontend import load, parse, register_rule
     from jaxsimp.interop.jit import jit
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Compiled": "compiled",
     "compile": "compiled",
+    "export": "c_object",
     "jit": "interop.jit",
     "load": "frontend",
     "parse": "frontend",
@@ -30,6 +32,7 @@ __all__ = [
     "ParseError",
     "UnsupportedError",
     "compile",
+    "export",
     "jit",
     "load",
     "parse",

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Literal, Opaque, Var
+from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Literal, Opaque, Source, Var
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend.spelling import CALLS
 from jaxsimp.simp_ir import Symbol
@@ -28,6 +28,7 @@ class Callback(NamedTuple):
     function: Opaque
     operands: tuple[ArrayType, ...]
     results: tuple[ArrayType, ...]
+    source: Source | None
 
 
 # Gives the address of code that takes the token, then a pointer to each operand and result as `storage.py` lays it out.
@@ -147,7 +148,8 @@ class _Body:
             return  # A `debug_check` does nothing outside `checkify`.
         function = _throwing(eqn.params["err_tree"]) if eqn.primitive == "check" else eqn.params["callback"]
         operands, results = (tuple(_fresh(atom).type for atom in atoms) for atoms in (eqn.invars, eqn.outvars))
-        symbol = Symbol(eqn.primitive, self.program.link(Callback(eqn.primitive, function, operands, results)), True)
+        callback = Callback(eqn.primitive, function, operands, results, eqn.source)
+        symbol = Symbol(eqn.primitive, self.program.link(callback), may_fail=True)
         before, after = token * 2 or (_NO_FAILURE, _fresh(_TOKEN))
         external = replace(eqn, primitive="external", params={"symbol": symbol, "types": Opaque("types", results)})
         self.emit(external, (before, *eqn.invars), (after, *eqn.outvars))

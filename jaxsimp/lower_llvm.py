@@ -19,6 +19,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from jaxsimp.dtypes import U8
 from jaxsimp.imp.ir import (
     Alloc,
     AnyLane,
@@ -67,19 +68,19 @@ class Module:
 
 
 def lower(program: Program, target: Target) -> Module:
-    module = _ModuleWriter(target)
-    module.write_kernel(program)
+    module = ModuleWriter(target)
+    module.write_kernel(program, "i32 @kernel")
     return Module(module.text, tuple(module.environment))
 
 
 def lower_routine(routine: Routine, target: Target) -> str:
-    """A module that needs no environment. The function is `routine0`, and gives a structure of its results."""
-    module = _ModuleWriter(target)
-    module.routine(routine)
+    """A module that needs no environment. The function is `routine.0`, and gives a structure of its results."""
+    module = ModuleWriter(target)
+    module.routine(routine, linkage="")
     return module.text.whole()
 
 
-class _ModuleWriter:
+class ModuleWriter:
     def __init__(self, target: Target) -> None:
         self.target, self.text = target, ModuleText(target)
         self.environment: dict[Linked, int] = {}
@@ -89,11 +90,11 @@ class _ModuleWriter:
         """Returns the name of an internal function with that body, which is a new one only if it has to be."""
         text = out.text(f"internal {result} @@({parameters}) {_GLUE if is_glue else 'noinline'}")
         if text not in self.globals:
-            self.globals[text] = name = f"@{label}{len(self.globals)}"
+            self.globals[text] = name = f"@{label}.{len(self.globals)}"
             self.text.functions[name] = text.replace("@@", name, 1)
         return self.globals[text]
 
-    def write_kernel(self, program: Program) -> None:
+    def write_kernel(self, program: Program, declarator: str) -> None:
         """The mode is set in a function of its own, as LLVM would move arithmetic across the change."""
         out = _FunctionWriter(self, program.memory)
         out.workers = out.let(f"getelementptr i8, ptr %scratch, i64 {program.memory.shared_bytes}")
@@ -102,8 +103,8 @@ class _ModuleWriter:
         status = out.call_ours(self.program(program), "%scratch", "ptr %args, ptr %results")
         set_mode(out, self.target, out.mode)
         out.do(f"ret i32 {status}")
-        header = f"i32 @kernel(ptr %args, ptr %results, ptr %scratch, ptr %env) {_GLUE}"
-        self.text.functions["@kernel"] = out.text(header)
+        header = f"{declarator}(ptr %args, ptr %results, ptr %scratch, ptr %env) {_GLUE}"
+        self.text.functions[declarator.split()[-1]] = out.text(header)
 
     def program(self, program: Program) -> str:
         if program not in self.globals:
@@ -116,15 +117,15 @@ class _ModuleWriter:
 
     def table(self, table: Table) -> str:
         if table not in self.globals:
-            self.globals[table] = name = f"@table{len(self.globals)}"
-            data = "\\" + table.value.tobytes().hex("\\")
+            self.globals[table] = name = f"@table.{len(self.globals)}"
+            data = "\\" * bool(table.size) + table.value.tobytes().hex("\\")
             type_ = f"[{table.value.nbytes} x i8]"
             self.text.tables[name] = f'{name} = private constant {type_} c"{data}", align {ALIGNMENT}'
         return self.globals[table]
 
-    def routine(self, routine: Routine) -> str:
+    def routine(self, routine: Routine, linkage: str = "internal ") -> str:
         if routine not in self.globals:
-            self.globals[routine] = name = f"@routine{len(self.globals)}"
+            self.globals[routine] = name = f"@routine.{len(self.globals)}"
             program = routine_program(*routine, self.target)
             body, out = program.function.body, _FunctionWriter(self, program.memory, has_env=False)
             out.prologue.append(f"  %scratch = alloca [{program.memory.shared_bytes} x i8], align 8")
@@ -135,7 +136,7 @@ class _ModuleWriter:
                 packed = out.let(f"insertvalue {type_} {packed}, {out.typed(result, routine.lanes)}, {position}")
             out.do(f"ret {type_} {packed}")
             parameters = ", ".join(f"{type_of(param)} {out.names[param]}" for param in body.params)
-            self.text.functions[name] = out.text(f"{type_} {name}({parameters})")
+            self.text.functions[name] = out.text(f"{linkage}{type_} {name}({parameters})")
         return self.globals[routine]
 
 
@@ -144,7 +145,7 @@ def _struct(atoms: Sequence[Atom], lanes: int) -> str:
 
 
 class _FunctionWriter(ControlWriter):
-    def __init__(self, module: _ModuleWriter, memory: MemoryPlan, has_env: bool = True) -> None:
+    def __init__(self, module: ModuleWriter, memory: MemoryPlan, has_env: bool = True) -> None:
         super().__init__(module.text.declarations)
         self.module, self.memory, self.has_env = module, memory, has_env
         self.workers, self.mode, self.may_fail = "%workers", "%callers_mode", True
@@ -239,7 +240,9 @@ class _FunctionWriter(ControlWriter):
             return ()
         if callee.may_fail:
             set_mode(self, target, self.mode)
-        self.do(f"call void {self.from_env(callee)}({', '.join(f'ptr {pointer}' for pointer in pointers)})")
+        # Fortran takes the length of each character argument after all the others.
+        lengths = ["i64 1" for buffer in stmt.args[::2] if buffer.dtype is U8 and not callee.may_fail]
+        self.do(f"call void {self.from_env(callee)}({', '.join([*(f'ptr {x}' for x in pointers), *lengths])})")
         if callee.may_fail:
             set_mode(self, target, flushing_mode(target))
             self.return_unless_zero(self.let(f"load i32, ptr {pointers[0]}"))

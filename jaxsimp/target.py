@@ -9,6 +9,7 @@ class Target:
     triple: str
     cpu: str
     features: str  # as LLVM spells them: "+avx2,-avx512f"
+    has_threads: bool = True  # whether the code may use our pool
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")

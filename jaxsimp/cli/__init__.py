@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from jaxsimp.cli.bench import bench
+from jaxsimp.cli.export import export
 from jaxsimp.cli.failure import Failure, reporting
 from jaxsimp.cli.run import run
 from jaxsimp.cli.show import show
@@ -44,7 +45,9 @@ def _print_version(ctx: click.Context, _: click.Parameter, is_wanted: bool) -> N
         ctx.exit()
 
 
-@click.group(cls=_Commands, commands=[show, run, bench], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=[show, run, bench, export], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.option(
     "--version", is_flag=True, is_eager=True, expose_value=False, callback=_print_version, help="Print the version."
 )

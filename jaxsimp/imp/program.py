@@ -15,11 +15,11 @@ from jaxsimp.target import Target
 BRIEF_WORK = 20_000  # a few microseconds
 
 
-def to_program(function: Function, target: Target, threads: bool = True) -> Program:
+def to_program(function: Function, target: Target) -> Program:
     programs: dict[Function, Program] = {}
     for each in call_graph(function):
         loops = restructure(prune(bufferize(each, programs)), target)
-        lowered = interleave_writes(prune(vectorize(loops, target, threads)))
+        lowered = interleave_writes(prune(vectorize(loops, target)))
         is_brief = not each.body.may_not_return and work(each.body.stmts) < BRIEF_WORK
         memory = plan_memory(lowered.body)
         programs[each] = Program(outline(lowered), memory, len(each.body.params), is_brief)

@@ -31,11 +31,11 @@ class Plan:
     is_threaded: bool = False
 
 
-def schedule(body: Block, target: Target, threads: bool) -> dict[For, Plan]:
+def schedule(body: Block, target: Target) -> dict[For, Plan]:
     """Plans for all the loops that are not inside a vector loop."""
     scheduler = _Scheduler(target)
     scheduler.price(body)
-    if threads:
+    if target.has_threads:
         scheduler.assign_threads(body)
     return scheduler.plans
 

@@ -7,6 +7,7 @@ The order of a reduction depends on its size and the target alone, never on the 
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from math import ceil, log2
 
@@ -33,14 +34,14 @@ UNROLLED_STATEMENTS = 32
 Step = Callable[..., Sequence[Atom]]  # from a position and accumulators to new accumulators
 
 
-def vectorize(function: Function, target: Target, threads: bool = True) -> Function:
-    return _Vectorizer(schedule(function.body, target, threads), target).run(function)
+def vectorize(function: Function, target: Target) -> Function:
+    return _Vectorizer(schedule(function.body, target), target).run(function)
 
 
 def vectorize_routine(function: Function, lanes: int, target: Target) -> Function:
     """A function on scalars, made to take and give vectors."""
     if lanes == 1:
-        return vectorize(function, target, threads=False)
+        return vectorize(function, replace(target, has_threads=False))
     vectorizer, body = _Vectorizer({}, target), function.body
 
     def in_lanes(*args: Atom) -> Sequence[Atom]:

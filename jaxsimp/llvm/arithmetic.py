@@ -2,7 +2,7 @@
 
 import math
 
-from jaxsimp.dtypes import DType
+from jaxsimp.dtypes import F32, DType
 from jaxsimp.llvm.writer import Writer, mangled, scalar_type, vector_of
 from jaxsimp.simp_ir import Const, Prim
 from jaxsimp.target import Target
@@ -39,6 +39,8 @@ def write_prim(out: Writer, stmt: Prim, target: Target) -> str:
     values = [out.value(arg, lanes) for arg in stmt.args]
     if op in ("max", "min") and dtype.is_float and target.is_x86:
         return _x86_extreme(out, stmt, *values)
+    if op == "fma" and dtype is F32 and not target.has_fma:
+        return _fma_in_double(out, type_, vector_of("double", lanes), values)
     if op in _SPELLINGS:
         spelling = _SPELLINGS[op][0 if dtype.is_float else 1 if dtype.is_signed else 2]
         if spelling[0] != "@":
@@ -63,6 +65,13 @@ def write_prim(out: Writer, stmt: Prim, target: Target) -> str:
     converted = out.let(f"{cast} {type_} {values[0]} to {new_type}")
     # A float that does not fit gives poison, which a clamp would not make safe to use as an index.
     return out.let(f"freeze {new_type} {converted}") if cast in ("fptosi", "fptoui") else converted
+
+
+def _fma_in_double(out: Writer, narrow: str, wide: str, values: list[str]) -> str:
+    """The product is exact, and the sum rounds twice. The C library's `fmaf` would take a call for each lane."""
+    x, y, z = (out.let(f"fpext {narrow} {value} to {wide}") for value in values)
+    total = out.let(f"fadd {wide} {out.let(f'fmul {wide} {x}, {y}')}, {z}")
+    return out.let(f"fptrunc {wide} {total} to {narrow}")
 
 
 def _x86_extreme(out: Writer, stmt: Prim, x: str, y: str) -> str:

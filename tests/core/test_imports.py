@@ -17,7 +17,7 @@ LAYERS = [
     "llvm lower_llvm",
     "runtime",
     "stages pickling compiled simplified saved",
-    "interop export",
+    "interop c_object",
     "__init__",
     "racing cli __main__",
 ]

@@ -92,9 +92,16 @@ def test_lu_pivots_to_permutation():
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype"), [((2, 2), np.complex64), ((2, 9, 9), np.float32), ((70, 70), np.complex128)]
+    ("shape", "columns", "dtype"),
+    [
+        ((2, 2), 3, np.complex64),
+        ((2, 9, 9), 3, np.float32),
+        ((70, 70), 3, np.complex128),
+        ((2, 33, 33), 2, np.float32),
+        ((30, 30), 1, np.complex64),
+    ],
 )
-def test_triangular_solve_with_every_option(shape, dtype):
+def test_triangular_solve_with_every_option(shape, columns, dtype):
     def solve_all(a, b):
         results = []
         for left, lower, transpose, unit in itertools.product([False, True], repeat=4):
@@ -112,7 +119,16 @@ def test_triangular_solve_with_every_option(shape, dtype):
             )
         return results
 
-    assert_close_to_jax(solve_all, dominant(shape, dtype), gaussian((*shape[:-1], 3), dtype), ulps=16)
+    assert_close_to_jax(solve_all, dominant(shape, dtype), gaussian((*shape[:-1], columns), dtype), ulps=16)
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_a_singular_triangular_solve_is_finite_up_to_the_zero(columns):
+    a, b = np.tril(dominant((40, 40), np.float32)), gaussian((40, columns))
+    a[30, 30] = 0
+    (got,) = run(lambda a, b: linalg.triangular_solve(a, b, left_side=True, lower=True), a, b)
+    np.testing.assert_allclose(got[:30], np.linalg.solve(a[:30, :30], b[:30]), rtol=1e-4, atol=1e-6)
+    assert not np.isfinite(got[30:]).any()
 
 
 def test_solve_and_its_gradient():

@@ -1,4 +1,4 @@
-"""Calls from generated code to the LAPACK and BLAS that SciPy ships, with no Python in between.
+"""Calls from generated code to the LAPACK that SciPy ships, with no Python in between.
 
     factors, pivots, info = call("getrf", a, m, n, Overwritten(transposed(a)), m, integers(k), INFO)
 
@@ -22,7 +22,6 @@ from jaxsimp.simp_ir import Atom, Shape, Symbol
 PANEL = 64
 PANEL_FACTOR = PANEL * (PANEL + 1)
 
-_BLAS = frozenset({"trsm"})
 _COMPLEX_PREFIXES = {"or": "un", "sy": "he"}
 
 
@@ -124,8 +123,7 @@ def _symbol(routine: str, dtype: DType, is_complex: bool) -> Symbol:
 
 def address_of(symbol: str) -> int:
     name = symbol.removesuffix("_")
-    library = "cython_blas" if name[1:] in _BLAS else "cython_lapack"
-    capsule = importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__[name]
+    capsule = importlib.import_module("scipy.linalg.cython_lapack").__pyx_capi__[name]
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from jaxsimp.elements.generic import Number, build_fold, build_for, number_like
+from jaxsimp.elements.complex import Complex
+from jaxsimp.elements.generic import Number, build_case, build_fold, build_for, number_like
 from jaxsimp.index import Index
 from jaxsimp.rules.linalg import lapack
 from jaxsimp.rules.linalg.matrices import (
@@ -14,9 +15,9 @@ from jaxsimp.rules.linalg.matrices import (
     transposed,
 )
 from jaxsimp.rules.lines import real_and_complex_rule
+from jaxsimp.simp_ir import Atom
 
-# BLAS is faster from about here.
-_LARGEST_GENERATED, _LARGEST_GENERATED_FOR_A_VECTOR = 12, 24
+_LARGEST_GENERATED = 24  # LAPACK is faster from about here.
 
 
 @real_and_complex_rule("triangular_solve")
@@ -29,21 +30,33 @@ def triangular_solve(
     if b.size == 0:
         return b
 
+    is_transposed = transpose_a == left_side  # x @ a == b is a.T @ x.T == b.T
+
     def generated(a: Number, b: Number) -> Number:
-        # x @ a == b is a.T @ x.T == b.T.
-        is_transposed = transpose_a == left_side
         a, is_lower = (transposed(a), not lower) if is_transposed else (a, lower)
         x = _substitute(a, b if left_side else transposed(b), is_lower, unit_diagonal)
         return x if left_side else transposed(x)
 
-    def trsm(a: Number, b: Number) -> Number:
-        # BLAS sees both matrices transposed, which swaps the sides and the triangles.
-        options = "LR"[left_side], "LU"[lower], "NT"[transpose_a], "NU"[unit_diagonal]
-        return lapack.call("trsm", a, *options, columns, rows, number_like(a, 1), a, n, lapack.Overwritten(b), columns)[
-            0
-        ]
+    # LAPACK sees both matrices transposed, which swaps the sides and the triangles.
+    side, triangle, diagonal = "LR"[left_side], "LU"[lower], "NU"[unit_diagonal]
 
-    solve = generated if n <= (_LARGEST_GENERATED_FOR_A_VECTOR if rows * columns == n else _LARGEST_GENERATED) else trsm
+    def for_vector(a: Number, b: Number) -> Number:
+        """`trtrs` gives up at a zero on the diagonal, where JAX goes on and gets infinities."""
+        options = triangle, "TN"[is_transposed], diagonal
+        x, info = lapack.call("trtrs", a, *options, n, 1, a, n, lapack.Overwritten(b), n, lapack.INFO)
+        assert isinstance(info, Atom)
+        return x if unit_diagonal else build_case(lapack.succeeded(info), [lambda: [generated(a, b)], lambda: [x]])[0]
+
+    def for_matrix(a: Number, b: Number) -> Number:
+        """It goes by way of the packed format, since `trsm` itself would make exported programs link to BLAS too."""
+        is_complex = isinstance(a, Complex)
+        a = conjugated(a) if transpose_a and is_complex else a  # `tfsm` cannot transpose without conjugating
+        half, _ = lapack.call("trttf", a, "N", triangle, n, a, n, lapack.output(a, n * (n + 1) // 2), lapack.INFO)
+        options = "N", side, triangle, "TC"[is_complex] if transpose_a else "N", diagonal
+        (x,) = lapack.call("tfsm", a, *options, columns, rows, number_like(a, 1), half, lapack.Overwritten(b), columns)
+        return x
+
+    solve = generated if n <= _LARGEST_GENERATED else for_vector if rows * columns == n else for_matrix
     return each_matrix(batch, solve, conjugated(a) if conjugate_a else a, b)
 
 

@@ -1,0 +1,95 @@
+"""Wraps a kernel in a C function, and puts all that its environment points to into the same module."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxsimp.c_object.signature import Signature
+from jaxsimp.imp.ir import Program
+from jaxsimp.imp.memory import ALIGNMENT
+from jaxsimp.llvm.module import ModuleText
+from jaxsimp.lower_llvm import Linked, ModuleWriter, Routine
+from jaxsimp.simp_ir import Symbol
+from jaxsimp.target import Target
+
+OVERLAP_STATUS = 1
+
+
+class Standalone(NamedTuple):
+    text: str
+    scratch_bytes: int
+    needs_lapack: bool
+
+
+def standalone_module(signature: Signature, program: Program, target: Target) -> Standalone:
+    """Only the C function is public. The other names have dots, which its name cannot."""
+    module = ModuleWriter(target)
+    module.write_kernel(program, "internal i32 @the.kernel")
+    env = ["null", *(_defined(module, item) for item in module.environment)]
+    module.text.tables["@the.env"] = _constants("@the.env", "ptr", env)
+    _write_entry(module.text, signature)
+    needs_lapack = any(isinstance(item, Symbol) for item in module.environment)
+    return Standalone(module.text.whole(), program.memory.shared_bytes + ALIGNMENT, needs_lapack)
+
+
+def _defined(module: ModuleWriter, item: Linked) -> str:
+    if isinstance(item, Routine):
+        return module.routine(item)
+    if not isinstance(item, Symbol):
+        return module.table(item)
+    module.text.declarations[item.name] = f"declare void @{item.name}(...)"
+    return f"@{item.name}"
+
+
+def _constants(name: str, type_: str, values: Sequence[object]) -> str:
+    return f"{name} = private constant [{len(values)} x {type_}] [{', '.join(f'{type_} {x}' for x in values)}]"
+
+
+def _write_entry(text: ModuleText, signature: Signature) -> None:
+    """It refuses an array that is passed both as a result and as another parameter, which is an easy mistake."""
+    arrays, first_result = [*signature.args, *signature.results], len(signature.args)
+    pairs = [
+        number
+        for position, result in enumerate(signature.results, first_result)
+        for other in range(position)
+        if arrays[other].type == result.type and result.bytes
+        for number in (position, other, result.bytes)
+    ]
+    text.tables["@the.pairs"] = _constants("@the.pairs", "i64", pairs)
+    parameters = "".join(f"ptr %{array.name}, " for array in arrays)
+    stores = "".join(
+        f"  %slot{position} = getelementptr ptr, ptr %arrays, i64 {position}\n"
+        f"  store ptr %{array.name}, ptr %slot{position}\n"
+        for position, array in enumerate(arrays)
+    )
+    fields = "".join(
+        f"  %{field}.place = getelementptr [3 x i64], ptr @the.pairs, i64 %pair, i64 {position}\n"
+        f"  %{field} = load i64, ptr %{field}.place\n"
+        for position, field in enumerate(("one", "other", "bytes"))
+    )
+    text.functions[f"@{signature.name}"] = f"""define i32 @{signature.name}({parameters}ptr %scratch) #0 {{
+entry:
+  %arrays = alloca ptr, i64 {len(arrays)}
+{stores}  br label %next
+next:
+  %pair = phi i64 [0, %entry], [%following, %compare]
+  %is_done = icmp eq i64 %pair, {len(pairs) // 3}
+  br i1 %is_done, label %run, label %compare
+compare:
+{fields}  %one.slot = getelementptr ptr, ptr %arrays, i64 %one
+  %other.slot = getelementptr ptr, ptr %arrays, i64 %other
+  %one.address = load i64, ptr %one.slot
+  %other.address = load i64, ptr %other.slot
+  %difference = sub i64 %one.address, %other.address
+  %distance = call i64 @llvm.abs.i64(i64 %difference, i1 false)
+  %overlaps = icmp ult i64 %distance, %bytes
+  %following = add i64 %pair, 1
+  br i1 %overlaps, label %refuse, label %next
+refuse:
+  ret i32 {OVERLAP_STATUS}
+run:
+  %results = getelementptr ptr, ptr %arrays, i64 {first_result}
+  %beyond = getelementptr i8, ptr %scratch, i64 {ALIGNMENT - 1}
+  %aligned = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 {-ALIGNMENT})
+  %status = call i32 @the.kernel(ptr %arrays, ptr %results, ptr %aligned, ptr @the.env)
+  ret i32 %status
+}}"""
