@@ -5,8 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from random_programs import disagreement
-from support import concrete
+from support import assert_exact_on_all_targets
 
 
 def repeated(count, step):
@@ -90,4 +89,4 @@ def test_a_loop_nest(name):
     fn, *shapes = PROGRAMS[name]
     rng = np.random.default_rng(0)
     args = [rng.integers(-4, 9, shape, "int32") for shape in shapes]
-    assert disagreement(concrete(fn, *args), args, jax.device_get(jax.tree.leaves(jax.jit(fn)(*args)))) is None
+    assert_exact_on_all_targets(fn, *args)

@@ -1,0 +1,100 @@
+"""Compiles a random program with and without the optimiser, and compares both with JAX, exactly.
+
+Eager JAX compiles each primitive for each shape, which takes several times as long as all the rest. So it judges the
+programs that ask for it, and every program on which `jax.jit` and we differ.
+"""
+
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+import jax
+import numpy as np
+from core.support import ALL_TARGETS, disagreement_of
+
+from fuzz import eager
+from jaxsimp.checker import check
+from jaxsimp.compiled import Compiled
+from jaxsimp.frontend import read
+from jaxsimp.passes import pipeline
+from jaxsimp.rules import has_rule
+
+# Whether a transformation is right must not depend on whether it pays.
+LOW_THRESHOLDS = {
+    "sharing.MIN_EQUATIONS": 2,
+    "sharing.MIN_SAVED_EQUATIONS": 2,
+    "nests.MIN_DEPTH": 2,
+    "nests.MIN_AREA": 18,
+    "passes.distribute.MIN_SIZE": 4,
+    "passes.distribute.MIN_WORK": 0,
+    "passes.distribute.WORK_PER_VALUE": 0,
+    "passes.layout.MIN_REUSE": 2,
+    "passes.privatize.POINTS_PER_PART": 4,
+    "passes.privatize.POINTS_PER_ELEMENT": 1,
+    "passes.stream.MIN_COLUMNS": 2,
+    "passes.stream.MIN_ROWS": 9,
+    "passes.stream.MIN_MADE_BYTES": 0,
+    "passes.stream.MIN_GIVEN_BYTES": 0,
+    "imp.bufferize.COPIED_CARRY_BYTES": 32,
+    "imp.outline.MAX_BLOCK": 60,
+    "imp.outline.SEGMENT_OF_LOOPS": 15,
+    "imp.outline.SEGMENT_OF_SCALARS": 30,
+    "imp.schedule.THREADED_COST": 400,
+    "imp.tile.CACHED_PANEL_BYTES": 256,
+    "imp.tile.MIN_TILES_PER_PACK": 2,
+    "imp.vectorize.REDUCTION_TASK_COST": 100,
+}
+
+
+@contextmanager
+def patched(replacements):
+    """Takes names within the package."""
+    with ExitStack() as stack:
+        for name, value in replacements.items():
+            stack.enter_context(patch(f"jaxsimp.{name}", value))
+        yield
+
+
+def _checked_stages(function, target, stages=pipeline.stages):
+    for stage in stages(function, target):
+        check(stage)
+        yield stage
+
+
+class Trial:
+    def __init__(self, program):
+        self.program = program
+        with program.precision():
+            self.traced = program.trace()
+            self.jaxpr = read(self.traced, None, has_rule, None)
+        self.arguments = program.arguments(self.traced.jaxpr.in_avals)
+        self.was_eager = False
+
+    def compile(self, is_optimised=True):
+        settings = {"passes.pipeline.stages": _checked_stages} | (LOW_THRESHOLDS if self.program.is_stressed else {})
+        with patched(settings if is_optimised else settings | {"passes.pipeline.PIPELINE": []}):
+            return Compiled(self.jaxpr, ALL_TARGETS[self.program.target])
+
+    def jitted_results(self):
+        with self.program.precision():
+            compiled = self.traced.lower().compile({"xla_backend_optimization_level": 0})
+            return [jax.device_get(compiled(*args)) for args in self.arguments]
+
+    def eager_results(self):
+        """Raises `Inexact` where there is no single right answer."""
+        self.was_eager = True
+        with self.program.precision(), np.errstate(all="ignore"):
+            return [eager.evaluate(self.traced.jaxpr, args) for args in self.arguments]
+
+    def disagreement(self, versions, expected):
+        for name, compiled in versions.items():
+            for args, results in zip(self.arguments, expected):
+                if problem := disagreement_of(compiled, args, results):
+                    return f"{name} code is wrong: {problem}"
+        return None
+
+    def failure(self, versions=None, is_eager=False):
+        """What is wrong with the compiled program, if anything."""
+        versions = versions or {"optimised": self.compile(), "unoptimised": self.compile(is_optimised=False)}
+        if not is_eager and not self.disagreement(versions, self.jitted_results()):
+            return None
+        return self.disagreement(versions, self.eager_results())

@@ -1,0 +1,166 @@
+"""The steps that have bodies: loops, choices, calls and transformations."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from fuzz.operations import BODIES, OPERATIONS, mixed, operation, updated
+from fuzz.scope import cast, numeric, scalar
+
+
+class Step(NamedTuple):
+    operation: str
+    tape: bytes
+    bodies: tuple[tuple["Step", ...], ...] = ()
+
+
+def run_steps(scope, steps):
+    for step in steps:
+        made = OPERATIONS[step.operation](replace(scope, tape=step.tape, position=0), *step.bodies)
+        scope.values += [x for x in jax.tree.leaves(made) if x.size]
+    return scope
+
+
+def _successor(s, x):
+    """The next value of a carry: something new, an update of it, or itself."""
+    following = s.run_one(
+        lambda: s.like(x.shape, x.dtype),
+        lambda: mixed(s, x, s.like(x.shape, x.dtype)),
+        lambda: mixed(s, x, s.like(x.shape, x.dtype)),
+        lambda: mixed(s, x, cast(s.fit(s.pick(), x.shape), x.dtype)),
+        lambda: mixed(s, x, lax.rev(x, range(x.ndim))),
+        lambda: x if x.dtype == bool else lax.add(x, scalar(1, x)),
+        lambda: updated(s, x),
+        lambda: updated(s, x),
+        lambda: lax.select(s.like((), "bool"), updated(s, x), x),
+        lambda: x,
+    )
+    return s.tamed(following) if s.is_repeated and following is not x else following
+
+
+def _carries(s):
+    first = s.array(0)
+    return [first, *(s.like(first.shape, first.dtype) if s.chance(0.5) else s.array(0) for _ in range(s.below(5) // 2))]
+
+
+def _following(s, carries):
+    following = [_successor(s, x) for x in carries]
+    if s.chance(0.3) and (carries[0].shape, carries[0].dtype) == (carries[-1].shape, carries[-1].dtype):
+        following[0], following[-1] = following[-1], following[0]
+    return following
+
+
+@operation(7, bodies=1)
+def scan(s, body):
+    inits, reverse = _carries(s), s.chance(0.3)
+    length = s.size(min(300, 8 * s.budget // max(x.size for x in inits)))
+    xs = [s.like((length, *s.shape(s.below(3), max(s.budget // length, 1)))) for _ in range(s.below(2))]
+
+    def step(carries, rows):
+        inner = run_steps(s.inner([*rows, *carries], length // 8, is_repeated=length > 3 or s.is_repeated), body)
+        ys = [inner.pick(lambda y: y.size * length <= s.budget) for _ in range(inner.below(3))]
+        return _following(inner, carries), ys
+
+    return lax.scan(step, inits, [lax.iota("int32", length), *xs], reverse=reverse)
+
+
+@operation(3, bodies=1)
+def counted_loop(s, body):
+    inits, start, count = _carries(s), s.between(-1, 2), s.one_of(2, 0, 1, 3, 7, 8, 17, 20)
+
+    def step(counter, carries):
+        return _following(run_steps(s.inner([*carries, counter], count // 4, is_repeated=True), body), carries)
+
+    return lax.fori_loop(np.int32(start), np.int32(start + count), step, inits)
+
+
+@operation(4, bodies=1)
+def while_loop(s, body):
+    s = replace(s, values=s.constant(s.values), is_differentiated=False)
+    inits, limit, looks_at_carry = _carries(s), lax.rem(s.like((), "int32"), np.int32(6)), s.chance(0.3)
+
+    def going_on(state):
+        count, (first, *_) = state
+        if looks_at_carry:
+            count -= lax.reduce_max(cast(first, "int32"), range(first.ndim)) & 1
+        return lax.lt(count, limit)
+
+    def step(state):
+        inner = run_steps(s.inner([state[0], *state[1]], is_repeated=True), body)
+        return lax.add(state[0], np.int32(1)), _following(inner, state[1])
+
+    return lax.while_loop(going_on, step, (np.int32(0), inits))
+
+
+@operation(4, bodies=2)
+def switch(s, *bodies):
+    operands = _carries(s)
+
+    def branch(number, *values):
+        return _following(run_steps(s.inner(values, skip=17 * number), (*bodies, ())[number]), values)
+
+    if s.chance(0.35):
+        return lax.switch(s.like((), "int32") & 3, [partial(branch, k) for k in range(3)], *operands)
+    return lax.cond(s.like((), "bool"), partial(branch, 0), partial(branch, 1), *operands)
+
+
+def _member(s, size, body):
+    """A function for one member of a batch. It is often a loop or a choice, which lanes must then run under masks."""
+    control = s.one_of(None, None, "scan", "counted_loop", "while_loop", "while_loop", "switch", "switch")
+    steps = (Step(control, s.tape[::-1], (body, ())[: BODIES[control]]),) if control else body
+
+    def member(*values):
+        inner = s.inner(values, size)
+        inner.values = [x for x in s.values if x.ndim][-1:] + list(values)  # Else few steps would use the member's.
+        return [x for x in run_steps(inner, steps).values[-3:] if x.size <= inner.budget]
+
+    return member
+
+
+def _batch(s):
+    size = max(s.size(s.budget // 8) for _ in range(2))
+    rest = s.shape(s.one_of(0, 0, 1, 1, 2), max(s.budget // size, 1))
+    return size, [s.like((size,), s.one_of("int32", None)), s.like((size, *rest))]
+
+
+@operation(6, bodies=1)
+def vmap(s, body):
+    size, (first, second) = _batch(s)
+    axis, out_axis = s.one_of(0, 0, 0, -1), s.one_of(0, 0, 0, -1)
+    return jax.vmap(_member(s, size, body), (0, axis), out_axis)(first, jnp.moveaxis(second, 0, axis))
+
+
+@operation(3, bodies=1)
+def mapped(s, body):
+    size, arrays = _batch(s)
+    member = _member(s, size, body)
+    return lax.map(lambda rows: member(*rows), arrays)
+
+
+@operation(2, bodies=1)
+def calls(s, body):
+    values, count = _carries(s), s.between(2, 3)
+    shared = jax.jit(lambda values: _following(run_steps(s.inner(values, is_repeated=True), body), values))
+    earlier = []
+    for _ in range(count):
+        earlier, values = values, shared(values)
+    return earlier[:1] + values
+
+
+@operation(4, bodies=1)
+def grad(s, body):
+    dtype = "float64" if "float64" in s.dtypes else "float32"
+    primals, is_recomputed = [cast(s.array(rank), dtype) for rank in (0, 1)], s.chance(0.15)
+
+    def loss(*values):
+        inner = run_steps(s.inner(values, is_differentiated=True), body)
+        outs = [cast(numeric(x), dtype) for x in inner.values[-2:]]
+        return sum(lax.reduce_sum(lax.mul(x, inner.fresh(x.shape, dtype)), range(x.ndim)) for x in outs)
+
+    gradients = jax.grad(jax.checkpoint(loss) if is_recomputed else loss, (0, 1))
+    return gradients(*primals)

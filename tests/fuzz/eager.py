@@ -1,0 +1,89 @@
+"""Eager JAX, one primitive at a time, with a proof that no liberty the compiler may take could change a result."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal
+
+# These may be reordered, or fused with an addition.
+SUMS_AND_PRODUCTS = {
+    "conv_general_dilated",
+    "cumsum",
+    "dot_general",
+    "integer_pow",
+    "mul",
+    "reduce_sum",
+    "scatter-add",
+}
+
+
+class Inexact(Exception):
+    """A float was rounded where the order of operations matters, so the program has no single right answer."""
+
+
+def evaluate(closed, args):
+    return [np.asarray(x) for x in _evaluate(closed, args)]
+
+
+def _evaluate(closed, args):
+    jaxpr = getattr(closed, "jaxpr", closed)
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*getattr(closed, "consts", ()), *args), strict=True))
+
+    def read(atoms):
+        return [x.val if isinstance(x, Literal) else values[x] for x in atoms]
+
+    for eqn in jaxpr.eqns:
+        values.update(zip(eqn.outvars, _apply(eqn, read(eqn.invars)), strict=True))
+    return read(jaxpr.outvars)
+
+
+def _apply(eqn, args):
+    name, params = eqn.primitive.name, eqn.params
+    if name == "cond":
+        return _evaluate(params["branches"][int(args[0])], args[1:])
+    if name == "while":
+        return _while(args, **params)
+    if name == "scan":
+        return _scan(eqn, args)
+    if called := params.get("jaxpr") or params.get("call_jaxpr"):
+        return _evaluate(called, args)
+    if name in SUMS_AND_PRODUCTS and jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.floating):
+        _require_exact(eqn, args)
+    results = eqn.primitive.bind(*args, **params)
+    return results if eqn.primitive.multiple_results else [results]
+
+
+def _require_exact(eqn, args):
+    """Integers add and multiply exactly in any order, if even their magnitudes do."""
+    is_float = [jnp.issubdtype(x.aval.dtype, jnp.floating) for x in eqn.invars]
+    magnitudes = [np.abs(np.nan_to_num(np.asarray(x), posinf=0, neginf=0)) if f else x for x, f in zip(args, is_float)]
+    bound = np.asarray(eqn.primitive.bind(*magnitudes, **eqn.params))
+    is_whole = eqn.primitive.name == "mul" or all((x % 1 == 0).all() for x, f in zip(magnitudes, is_float) if f)
+    if not (is_whole and (bound < 2.0 ** (jnp.finfo(bound.dtype).nmant + 1)).all()):
+        raise Inexact(eqn.primitive.name)
+
+
+def _while(args, cond_jaxpr, cond_nconsts, body_jaxpr, body_nconsts):
+    count = cond_nconsts + body_nconsts
+    carries = args[count:]
+    while _evaluate(cond_jaxpr, [*args[:cond_nconsts], *carries])[0].any():
+        goes_on = np.asarray(_evaluate(cond_jaxpr, [*args[:cond_nconsts], *carries])[0])
+        following = _evaluate(body_jaxpr, [*args[cond_nconsts:count], *carries])
+        # Under `vmap`, each member of the batch has a condition of its own.
+        carries = [np.where(goes_on.T, np.transpose(new), np.transpose(old)).T for new, old in zip(following, carries)]
+    return carries
+
+
+def _scan(eqn, args):
+    body, length = eqn.params["jaxpr"], eqn.params["length"]
+    num_xs = sum(outer.aval.ndim > inner.ndim for outer, inner in zip(eqn.invars, body.in_avals))
+    num_carries = sum(outer.aval.ndim == inner.ndim for outer, inner in zip(eqn.outvars, body.out_avals))
+    first_x = len(args) - num_xs
+    consts, carries = args[: first_x - num_carries], args[first_x - num_carries : first_x]
+    xs, ys = jax.device_get(args[first_x:]), [np.empty(y.aval.shape, y.aval.dtype) for y in eqn.outvars[num_carries:]]
+    for step in range(length)[:: -1 if eqn.params["reverse"] else 1]:
+        results = _evaluate(body, [*consts, *carries, *(x[step] for x in xs)])
+        carries = results[:num_carries]
+        for y, row in zip(ys, results[num_carries:]):
+            y[step] = row
+    return [*carries, *ys]

@@ -1,0 +1,145 @@
+"""Random programs: the strategy that draws them, and their jaxprs and arguments."""
+
+from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import hypothesis
+import jax
+import numpy as np
+from core.support import ALL_TARGETS
+from hypothesis import strategies as st
+
+from fuzz.control import Step, run_steps
+from fuzz.operations import BODIES, WEIGHTS
+from fuzz.scope import Scope, small_integers
+
+DRAWS = 1200  # for one batch
+MAX_DEPTH = 3
+TAPE_BYTES = 61
+
+# Round the edges of unrolling, of vectors and tiles, of blocked sums, and of threads' shares.
+TINY, SHORT = (2, 1, 2, 3, 3, 4, 4, 5, 6, 7), (8, 9, 11, 12, 13, 15, 16, 17, 23, 24, 25)
+MEDIUM, LONG = (31, 32, 33, 37, 48, 63, 64, 65, 97, 127, 128, 130), (255, 257, 513, 1023, 1024, 1025, 2049, 4099)
+ANY = TINY + SHORT + MEDIUM + LONG
+DTYPES = ("int32", "float32") * 4 + ("float64", "int64", "uint32", "int16", "int8", "uint8", "bool")
+
+
+class Theme(NamedTuple):
+    """Most passes need a particular kind of program, which an even mixture would seldom be."""
+
+    sizes: tuple[tuple[int, ...], ...]  # a program's axes have one length from each
+    favourites: str = ""  # operations, of which the program has at least one
+    budget: int = 20_000  # the elements of one array
+
+
+THEMES = (
+    Theme((ANY, ANY, ANY)),
+    Theme((TINY, SHORT, MEDIUM), "with_literal select convert positions reshape stencil"),
+    Theme((TINY, TINY, SHORT), "scan switch update dot"),
+    Theme((TINY, SHORT, MEDIUM), "grad"),
+    Theme((TINY, SHORT + MEDIUM + LONG), "vmap mapped"),
+    Theme((TINY, SHORT, MEDIUM), "vmap mapped"),
+    Theme((SHORT, SHORT + MEDIUM, MEDIUM), "dot dot dot convolve", 40_000),
+    Theme((SHORT + MEDIUM, MEDIUM), "scan while_loop switch update"),
+    Theme((TINY, SHORT + MEDIUM), "calls"),
+    Theme((SHORT + MEDIUM, (1025, 2049, 4099, 8193, 20011)), "reduce column_sums histogram update_each_row", 300_000),
+)
+
+
+class Program(NamedTuple):
+    steps: tuple[Step, ...]
+    sizes: tuple[int, ...]
+    dtypes: tuple[str, ...]
+    budget: int
+    tape: bytes
+    target: str
+    is_stressed: bool  # whether the compiler's thresholds are lowered, so that a small program is treated as large
+
+    def trace(self):
+        """Call this, and whatever uses the result, within `precision()`."""
+        scope = Scope(self.tape, 0, self.sizes, self.dtypes, self.budget)
+
+        def results(index):
+            scope.values += [index, scope.fresh(scope.shape(scope.one_of(1, 2, 2, 3)))]
+            *made, last = run_steps(scope, self.steps).values
+            kept = [x for x in made[2:] if scope.chance(0.15 if id(x) in scope.used else 0.85)]
+            return [*kept, last, *([scope.pick()] if scope.chance(0.1) else [])]
+
+        closed = jax.make_jaxpr(results)(np.int32(0))
+        passed = [position for position in range(len(closed.consts)) if not scope.chance(0.1)]
+
+        def program(index, *arrays):
+            given = dict(zip(passed, arrays))
+            return jax.core.eval_jaxpr(closed.jaxpr, [given.get(k, x) for k, x in enumerate(closed.consts)], index)
+
+        return jax.jit(program).trace(np.int32(0), *(closed.consts[position] for position in passed))
+
+    def precision(self):
+        return jax.enable_x64(any(dtype.endswith("64") for dtype in self.dtypes))
+
+    def arguments(self, types):
+        """Two lists. In the second, some integers are extreme, and arguments of one type are often one array."""
+        rng = np.random.default_rng(list(self.tape))
+        mild, hostile = ([small_integers(rng, x.shape, x.dtype) for x in types] for _ in range(2))
+        for array in hostile:
+            if array.dtype.kind in "iu":
+                limits = np.iinfo(array.dtype)
+                edges = [limits.min, limits.max, limits.max // 2 + 1, -1, *self.sizes, *(-n for n in self.sizes)]
+                extremes = np.array([edge % 2**64 for edge in edges], "uint64").astype(array.dtype)
+                np.copyto(array, rng.choice(extremes, array.shape), where=rng.random(array.shape) < 0.4)
+        first_of_type = {}
+        return mild, [first_of_type.setdefault((x.shape, x.dtype), x) if rng.random() < 0.7 else x for x in hostile]
+
+
+tapes = st.binary(min_size=TAPE_BYTES, max_size=TAPE_BYTES)
+
+
+@st.composite
+def _step(draw, names, depth):
+    name = draw(st.sampled_from(names))
+    return Step(name, draw(tapes), tuple(draw(_steps(depth + 1)) for _ in range(BODIES[name])))
+
+
+@cache
+def _steps(depth):
+    """Bodies get shorter, and have fewer bodies in them, with depth."""
+    weights = {name: weight // depth if BODIES[name] and depth else 2 * weight for name, weight in WEIGHTS.items()}
+    names = [name for name, weight in weights.items() if depth < MAX_DEPTH or not BODIES[name] for _ in range(weight)]
+    return st.lists(_step(names, depth), max_size=max(3 - depth, 1)).map(tuple)
+
+
+@st.composite
+def programs(draw):
+    theme = draw(st.sampled_from(THEMES))
+    favourite = _step(theme.favourites.split() or list(WEIGHTS), 0)
+    return Program(
+        (*draw(_steps(0)), draw(favourite), *draw(_steps(1))),
+        tuple(draw(st.sampled_from(sizes)) for sizes in theme.sizes),
+        (draw(st.sampled_from(DTYPES)), draw(st.sampled_from(DTYPES))),
+        theme.budget,
+        draw(tapes),
+        draw(st.sampled_from(list(ALL_TARGETS))),
+        draw(st.booleans()),
+    )
+
+
+def for_programs(seed, count, test, shrinks=False):
+    phases = [hypothesis.Phase.generate, *[hypothesis.Phase.shrink] * shrinks]
+    settings = hypothesis.settings(
+        max_examples=count,
+        phases=phases,
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    hypothesis.seed(seed)(settings(hypothesis.given(programs())(test)))()
+
+
+def batch(seed, draws=DRAWS):
+    """Programs by their numbers. Hypothesis follows each with near copies, which would be dear for what they add."""
+    drawn = []
+    for_programs(seed, draws, lambda program: drawn.append(program))
+    pairs = enumerate(pairwise(drawn), 1)
+    return {number: new for number, (old, new) in pairs if (old.sizes, old.dtypes) != (new.sizes, new.dtypes)}
