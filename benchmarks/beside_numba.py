@@ -14,8 +14,7 @@ from isolation import use_empty_cache
 from numba import njit, prange
 from registry import PROGRAMS
 
-import jaxsimp
-from jaxsimp.racing import Baseline, check, race, seconds, warm_up
+from jaxsimp.racing import check, measure, race, seconds, warm_up
 
 
 @njit(fastmath=True)
@@ -130,11 +129,8 @@ def edit_distance(a, b):
 
 @njit(fastmath=True, error_model="numpy", parallel=True)
 def nbody_forces(positions, mass):
-    x, y, z = (
-        positions[:, 0].copy(),
-        positions[:, 1].copy(),
-        positions[:, 2].copy(),
-    )  # so that the inner loop vectorises
+    columns = positions.T.copy()  # so that the inner loop reads whole vectors
+    x, y, z = columns[0], columns[1], columns[2]
     forces = np.empty_like(positions)
     for i in prange(len(x)):
         fx = fy = fz = np.float32(0)
@@ -149,19 +145,17 @@ def nbody_forces(positions, mass):
 
 def print_program(rewrite) -> None:
     with PROGRAMS[rewrite.__name__].flattened() as (fn, args):
-        baseline = Baseline(fn, args)
-        made = []
-        our_compile = seconds(lambda: made.append(jaxsimp.compile(baseline.jaxpr)))
-        calls = partial(rewrite, *args), partial(*made, *args)
-        numba_compile = seconds(calls[0]) - seconds(calls[0])
-        for call in calls:
-            # Numba returns scalars as Python's own, which have lost their width.
-            results = zip(jax.tree.leaves(call()), baseline.results, strict=True)
-            check([np.asarray(got, want.dtype) for got, want in results], baseline.results)
-        runs = race(baseline.call, *calls)
-    compiles = baseline.compile_seconds, numba_compile, our_compile
-    cells = [f"{run * 1e6:9.0f}" for run in runs] + [f"{compile * 1e3:9.0f}" for compile in compiles]
-    print(f"{rewrite.__name__:18}{''.join(cells)}", flush=True)
+        xla_run, our_run, xla_compile, our_compile = measure(fn, args)
+        expected = jax.tree.leaves(jax.jit(fn)(*args))
+        call = partial(rewrite, *args)
+        first_call = seconds(call)
+        # Numba returns scalars as Python's own, which have lost their width.
+        results = zip(jax.tree.leaves(call()), expected, strict=True)
+        check([np.asarray(got, want.dtype) for got, want in results], expected)
+        (numba_run,) = race(call)  # on its own, since its idle threads spin for long enough to slow the others
+    runs = "".join(f"{each * 1e6:9.0f}" for each in (xla_run, numba_run, our_run))
+    compiles = "".join(f"{each * 1e3:9.0f}" for each in (xla_compile, first_call - numba_run, our_compile))
+    print(f"{rewrite.__name__:18}{runs}{compiles}", flush=True)
 
 
 def main() -> None:

@@ -35,24 +35,28 @@ def read_speedups(printed: str) -> dict[str, dict[str, float]]:
     return families or sys.exit("the input holds no rows of run.py")
 
 
+def spell(speedup: float) -> str:
+    return f"{speedup:.{0 if speedup >= 10 else 1 if speedup >= 2 else 2}f}x"
+
+
 def draw(families: dict[str, dict[str, float]]) -> Figure:
     every = [speedup for speedups in families.values() for speedup in speedups.values()]
     figure = Figure((7.5, 0.8 + ROW_INCHES * (len(every) + len(families))), layout="constrained")
     axes = figure.subplots()
-    names, row = {}, 0
+    labels, headings = [], []
     for family, speedups in families.items():
-        heading = f"{family}\n{statistics.geometric_mean(speedups.values()):.1f}x"
-        axes.text(-0.42, row - 0.4, heading, transform=axes.get_yaxis_transform(), weight="bold", va="top")
-        for name in sorted(speedups, key=speedups.__getitem__, reverse=True):
-            speedup, names[row] = speedups[name], name
-            axes.barh(row, speedup - 1, 0.7, left=1, color=FASTER if speedup >= 1 else SLOWER)
-            axes.text(max(speedup, 1) * 1.04, row, f"{speedup:.{1 if speedup >= 2 else 2}f}x", va="center")
-            row += 1
-        row += 1
+        headings.append(len(labels))
+        labels.append(f"{family.upper()}: {spell(statistics.geometric_mean(speedups.values()))}")
+        for name, speedup in sorted(speedups.items(), key=lambda item: -item[1]):
+            axes.barh(len(labels), speedup - 1, 0.7, left=1, color=FASTER if speedup >= 1 else SLOWER)
+            axes.text(max(speedup, 1) * 1.04, len(labels), spell(speedup), va="center_baseline")
+            labels.append(name)
+    axes.set_yticks(range(len(labels)), labels)
+    for row in headings:
+        axes.get_yticklabels()[row].set_weight("bold")
     axes.axvline(1, color=INK, linewidth=1.2)
-    axes.set(xscale="log", xlim=(min(*every, 1) * 0.93, max(every) * 1.5), ylim=(row - 1, -1), axisbelow=True)
-    axes.set_title(f"Speed-up over jax.jit: {statistics.geometric_mean(every):.1f}x in geometric mean", weight="bold")
-    axes.set_yticks(list(names), names.values())
+    axes.set(xscale="log", xlim=(min(*every, 1) * 0.93, max(every) * 1.5), ylim=(len(labels), -0.5), axisbelow=True)
+    axes.set_title(f"Speed-up over jax.jit: {spell(statistics.geometric_mean(every))} in geometric mean", weight="bold")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.minorticks_off()

@@ -18,7 +18,7 @@ from jaxsimp.runtime.jit import host
 from jaxsimp.runtime.pool import num_threads
 
 LANES = host().vector_bytes // 4
-VECTOR = f"<{LANES} x float>"
+VECTOR, FMA = f"<{LANES} x float>", f"@llvm.fma.v{LANES}f32"
 STEP_BYTES = 128  # of each stream in one iteration
 BYTES_PER_CALL, FLOPS_PER_CALL = 2e8, 1e9  # for each thread: some milliseconds, so that waking it does not count
 THREADS = ThreadPoolExecutor(num_threads())
@@ -35,7 +35,7 @@ def _compile(body: str) -> Callable[[int, int, int], None]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     module = llvm.parse_assembly(f"""
-        declare {VECTOR} @llvm.fma.v{LANES}f32({VECTOR}, {VECTOR}, {VECTOR})
+        declare {VECTOR} {FMA}({VECTOR}, {VECTOR}, {VECTOR})
         define void @kernel(ptr %memory, i64 %length, i64 %steps) {{ {body} }}
         !0 = !{{i32 1}}""")
     machine = llvm.Target.from_triple(host().triple).create_target_machine(host().cpu, host().features)
@@ -72,10 +72,7 @@ def multiply_adds() -> Probe:
     chains = range(host().vector_registers - 4)
     start = [f"%start{k} = load volatile {VECTOR}, ptr %memory, align 4" for k in ("", *chains)]
     body = [f"%old{k} = phi {VECTOR} [%start{k}, %entry], [%new{k}, %step.latch]" for k in chains]
-    for k in chains:
-        body.append(
-            f"%new{k} = call {VECTOR} @llvm.fma.v{LANES}f32({VECTOR} %start, {VECTOR} %start, {VECTOR} %old{k})"
-        )
+    body += [f"%new{k} = call {VECTOR} {FMA}({VECTOR} %start, {VECTOR} %start, {VECTOR} %old{k})" for k in chains]
     finish = [f"store volatile {VECTOR} %new{k}, ptr %memory, align 4" for k in chains]
     lines = [*start, *_loop("step", "entry", "done", 1, "%steps", body), *finish]
     flops = 2 * LANES * len(chains)
