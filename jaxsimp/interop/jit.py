@@ -11,7 +11,7 @@ from weakref import ref
 import jax
 
 from jaxsimp.compiled import Compiled
-from jaxsimp.interop.numpy_calls import NumpyCalls
+from jaxsimp.interop.direct import LargeCalls, NumpyCalls
 from jaxsimp.interop.portable import portable, stand_in
 from jaxsimp.interop.primitive import compiled_for
 from jaxsimp.interop.tracing import Function, Statics, stager_for
@@ -24,21 +24,24 @@ class Jitted:
     """A function that is compiled for each signature that it is called with."""
 
     # With `__call__` in a slot, a call reaches JAX's native dispatch without passing through any Python code.
-    __slots__ = ("__call__", "__dict__", "__weakref__", "_function", "_numpy_calls", "_options", "_plain", "_staged")
+    __slots__ = ("__call__", "__dict__", "__weakref__", "_direct", "_options", "_plain", "_staged")
 
     __call__: Function
     __wrapped__: Function
 
     def __init__(self, function: Function, options: dict[str, Any]) -> None:
         update_wrapper(self, function, updated=())
-        self._function, self._options = _usable_as_a_key(function), options
-        statics = Statics.of(self._function, options["static_argnums"], options["static_argnames"])
-        shared = {name: options[name] for name in ("donate_argnums", "donate_argnames")} | statics._asdict()
-        self._plain: Any = jax.jit(self._function, **shared)
-        self._staged: Any = jax.jit(stager_for(self._function, statics), **shared, inline=True)
-        self._staged.keep_alive = self._function
-        self._numpy_calls = NumpyCalls(self._plain, self._staged, statics) if options["numpy"] else None
-        self.__call__ = self._numpy_calls.call if self._numpy_calls else self._staged
+        function, self._options = _usable_as_a_key(function), options
+        stager = stager_for(function, Statics.of(function, options["static_argnums"], options["static_argnames"]))
+        shared = {name: options[name] for name in ("donate_argnums", "donate_argnames")} | stager.statics._asdict()
+        self._plain: Any = jax.jit(function, **shared)
+        self._staged: Any = jax.jit(stager, **shared)
+        self._staged.keep_alive = function
+        parts = self._plain, self._staged, stager
+        self._direct = (
+            NumpyCalls(*parts) if options["numpy"] else LargeCalls(*parts, partial(setattr, self, "__call__"))
+        )
+        self.__call__ = self._direct.call
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """The program for these arguments, which may be `ShapeDtypeStruct`s. It takes their leaves, statics aside."""
@@ -54,8 +57,7 @@ class Jitted:
     def clear_cache(self) -> None:
         self._plain.clear_cache()
         self._staged.clear_cache()
-        if self._numpy_calls:
-            self._numpy_calls.cache_clear()
+        self._direct.cache_clear()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax._src import callback, compilation_cache, core, dtypes, ffi
+from jax._src import compilation_cache, core, dtypes, ffi, sharding_impls
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 from jax._src.lib.mlir.dialects import hlo
@@ -12,12 +12,15 @@ from jax._src.lib.mlir.dialects import hlo
 from jaxsimp.compiled import Compiled
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.interop.call import call_p
+from jaxsimp.interop.collectives import communicates, cut_at_collectives
 from jaxsimp.runtime.ffi import TARGET, publish
 
 
 def register_lowering(compiled_for: Callable[[Any], Compiled]) -> None:
     def lower(context: Any, *operands: Any, jaxpr: Any, **_: Any) -> Sequence[Any]:
         _refuse_other_destinations(context.module_context)
+        if communicates(jaxpr):
+            return list(mlir.lower_fun(core.jaxpr_as_fun(cut_at_collectives(jaxpr)))(context, *operands))
         return _custom_call(context, operands, compiled_for(jaxpr), bool(jaxpr.effects))
 
     mlir.register_lowering(call_p, lower)
@@ -38,9 +41,11 @@ def _refuse_other_destinations(module: Any) -> None:
 def _custom_call(context: Any, operands: Sequence[Any], compiled: Compiled, has_effects: bool) -> Sequence[Any]:
     """The tokens of ordered effects come last, where the kernel does not look."""
     module, (name, kernel) = context.module_context, publish(compiled.kernel)
-    module.add_keepalive(kernel)
+    module.add_keepalive(_InThisProcess(kernel))
     if kernel.has_callbacks or not (kernel.is_brief or compilation_cache.is_persistent_cache_enabled()):
         _run_on_the_callers_thread(module)
+    if has_effects := has_effects and kernel.has_callbacks:
+        _refuse_effects_on_many_devices(module.axis_context)
     effects, tokens = zip(*context.tokens_in.items()) if len(context.tokens_in) else ((), ())
     own = len(context.avals_out)
     status = [core.ShapedArray(shape, dtype) for dtype, shape in kernel.results[own:]]
@@ -48,12 +53,28 @@ def _custom_call(context: Any, operands: Sequence[Any], compiled: Compiled, has_
     avals_in, avals_out = ([*map(_as_stored, avals)] for avals in (context.avals_in, context.avals_out))
     inner = context.replace(avals_in=[*avals_in, *ordering], avals_out=[*avals_out, *status, *ordering])
     stored = [_unpacked(*pair) for pair in zip(operands, context.avals_in)]
-    call = ffi.build_ffi_lowering_function(TARGET, has_side_effect=has_effects)(inner, *stored, *tokens, kernel=name)
-    if has_effects and (sharding := callback._callback_op_sharding(module.axis_context, None, inner.avals_out)):
-        mlir.set_sharding(module, call, sharding)  # The effects happen once, as those of JAX's own callbacks do.
-    results = list(call.results)
+    results = list(ffi.ffi_lowering(TARGET, has_side_effect=has_effects)(inner, *stored, *tokens, kernel=name))
     context.set_tokens_out(mlir.TokenSet(dict(zip(effects, results[own + len(status) :]))))
     return [_as_typed(context, result, aval) for result, aval in zip(results, context.avals_out)]
+
+
+def _refuse_effects_on_many_devices(axis_context: Any) -> None:
+    """XLA can confine none but JAX's own callbacks to one device."""
+    if isinstance(axis_context, sharding_impls.ShardingContext) and axis_context.num_devices > 1:
+        raise UnsupportedError(
+            "a function with side effects, such as jax.debug.print, cannot run on sharded arrays; "
+            "call it inside jax.shard_map, or move the effects out of it"
+        )
+
+
+class _InThisProcess:
+    """Keeps a kernel, but does not hinder the pickling of an executable."""
+
+    def __init__(self, kernel: object = None) -> None:
+        self.kernel = kernel
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _InThisProcess, ()
 
 
 def _run_on_the_callers_thread(module: Any) -> None:
@@ -62,7 +83,7 @@ def _run_on_the_callers_thread(module: Any) -> None:
     A callback that uses JAX would otherwise wait for the very program that called it, and for any other kernel the
     way to one of XLA's threads and back takes 50 microseconds or more.
     """
-    module.add_host_callback(lambda: ())
+    module.add_host_callback(tuple)
 
 
 # XLA packs elements of under 8 bits together, whereas a kernel, like NumPy, gives each the low bits of a byte.

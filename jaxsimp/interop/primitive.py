@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from typing import Any
 from weakref import ReferenceType, WeakKeyDictionary, ref
 
 import jax
 import numpy as np
-from jax._src.lax import lax
 
 from jaxsimp.compiled import Compiled, compile
 from jaxsimp.errors import Error
+from jaxsimp.interop.arrays import as_jax_array, default_sharding
 from jaxsimp.interop.call import call_p
 from jaxsimp.interop.lowering import register_lowering
 from jaxsimp.interop.operands import as_operands, varying_alike
@@ -25,6 +27,8 @@ with blaming_an_unknown_release():
     register_rules()
 
 _compiled: WeakKeyDictionary[Any, Compiled] = WeakKeyDictionary()
+_compiling: WeakKeyDictionary[Any, threading.RLock] = WeakKeyDictionary()  # so that threads share one compile
+os.register_at_fork(after_in_child=_compiling.clear)
 # A `Compiled` owns the jaxpr that was rebuilt from it. Were the way back strong too, neither could ever be freed.
 _rebuilt: WeakKeyDictionary[Compiled, Any] = WeakKeyDictionary()
 _rebuilt_from: WeakKeyDictionary[Any, ReferenceType[Compiled]] = WeakKeyDictionary()
@@ -33,7 +37,8 @@ _rebuilt_from: WeakKeyDictionary[Any, ReferenceType[Compiled]] = WeakKeyDictiona
 def compiled_for(jaxpr: Any) -> Compiled:
     """The compiled code of a live `ClosedJaxpr`, which is kept for as long as the jaxpr is."""
     original = _rebuilt_from.get(jaxpr)
-    return (original and original()) or _compiled.get(jaxpr) or _compiled.setdefault(jaxpr, compile(jaxpr))
+    with _compiling.setdefault(jaxpr, threading.RLock()):
+        return (original and original()) or _compiled.get(jaxpr) or _compiled.setdefault(jaxpr, compile(jaxpr))
 
 
 register_lowering(compiled_for)
@@ -58,11 +63,5 @@ def _run(*args: Any, jaxpr: Any, **_: Any) -> list[Any]:
         *(np.asarray(x, a.dtype) if isinstance(x, int | float | complex) else x for x, a in zip(args, jaxpr.in_avals))
     )
     results = [results] if len(jaxpr.out_avals) == 1 else results
-    return list(map(_jax_array, results, jaxpr.out_avals))
-
-
-def _jax_array(result: Any, aval: Any) -> Any:
-    if aval.dtype == jax.dtypes.float0:
-        return result
-    array = jax.device_put(result)
-    return lax._convert_element_type(array, aval.dtype, weak_type=True) if aval.weak_type else array
+    sharding = default_sharding()
+    return [as_jax_array(result, aval, sharding) for result, aval in zip(results, jaxpr.out_avals)]

@@ -4,7 +4,7 @@ import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 import jax
 from jax._src import api_util, config, core, tree_util
@@ -17,6 +17,15 @@ Function = Callable[..., Any]
 
 parse_arguments = jax_jit.parse_arguments
 REGISTRY = getattr(tree_util, "tracing_registry", tree_util.default_registry)
+
+# Below these sizes, XLA's quicker dispatch outweighs its copies and page faults.
+LARGE_BYTES, LARGE_BYTES_PER_ARRAY = 256 << 10, 32 << 10
+
+
+def are_large(avals: Sequence[Any], num_arrays: int) -> bool:
+    """`num_arrays` counts all of the call's arguments and results."""
+    total = sum(aval.size * aval.dtype.itemsize for aval in avals if type(aval) is core.ShapedArray)
+    return not jax.export.is_symbolic_dim(total) and total >= max(LARGE_BYTES, num_arrays * LARGE_BYTES_PER_ARRAY)
 
 
 class Statics(NamedTuple):
@@ -44,6 +53,8 @@ class Stager:
 
     def __init__(self, function: Function, statics: Statics) -> None:
         self.function, self.statics = ref(function), statics
+        self.has_met_large_arrays = False
+        self.watchers: WeakSet[Any] = WeakSet()
         self.__name__ = self.__qualname__ = getattr(function, "__name__", type(function).__name__)
         with contextlib.suppress(TypeError, ValueError):
             self.__signature__ = inspect.signature(function)
@@ -51,12 +62,20 @@ class Stager:
     def __repr__(self) -> str:
         return repr(self.function())
 
+    def meet_large_arrays(self) -> None:
+        self.has_met_large_arrays = True
+        for watcher in list(self.watchers):
+            watcher.take_all_calls()
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function: Any = self.function()
         if core.trace_state_clean() or config.disable_jit.value:
             return function(*args, **kwargs)  # JAX is running it operation by operation, perhaps in search of a NaN.
         traced = jax.jit(function, **self.statics._asdict()).trace(*args, **kwargs)
         jaxpr, closed_over = traced.jaxpr, traced._consts
+        avals = [*jaxpr.in_avals, *jaxpr.out_avals]
+        if are_large(avals, len(avals)):
+            self.meet_large_arrays()
         if any(isinstance(const, jax.Ref) for const in jaxpr.consts):
             jaxpr, closed_over = partial_eval.separate_consts(jaxpr)
         results = bind_without_copies(*closed_over, *self.statics.parse(args, kwargs)[1], jaxpr=jaxpr)

@@ -97,7 +97,7 @@ class Converter:
         if jax and type(getattr(arg, "dtype", None)).__name__ == "KeyTy":
             if (given := ArrayType(str(arg.dtype), arg.shape)) != wanted._replace(is_ref=False):
                 raise _mismatch(position, given, wanted)
-            arg = jax.random.key_data(arg)
+            arg = arg._base_array  # `jax.random.key_data` takes 25 microseconds.
         elif jax and isinstance(arg, jax.Array):
             _ARRAY_TYPES.add(type(arg))
         return np.asarray(arg)

@@ -145,7 +145,7 @@ def _handler(module: ir.Module, launch: Routine) -> None:
         return data
 
     extension = frame[_place(api.CallFrame.extension_start)]
-    with code.when(extension), code.when(extension.int_at(_place(api.MetadataExtension.type)).equals(api.METADATA_EXTENSION)):
+    with code.when(extension), code.when(extension.int_at(_place(api.Extension.type)).equals(api.METADATA_EXTENSION)):
         leave_to(_describe_handler, extension)
     with code.when(frame.int_at(_place(api.CallFrame.stage)).equals(api.INSTANTIATE)):
         leave_to(_instantiate, 0)

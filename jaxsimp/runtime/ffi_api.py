@@ -42,9 +42,8 @@ def filled(structure: Any, **fields: Any) -> Any:
 
 Version = _extensible("Api_Version", major_version=c_int, minor_version=c_int)
 Metadata = _structure("Metadata", struct_size=c_size_t, api_version=Version, traits=c_uint32, state_type_id=c_int64)
-MetadataExtension = _structure(
-    "Metadata_Extension", struct_size=c_size_t, type=c_int, next=c_void_p, metadata=POINTER(Metadata)
-)
+Extension = _structure("InternalExtension", struct_size=c_size_t, type=c_int, next=c_void_p)
+MetadataExtension = _structure("Metadata_Extension", extension_base=Extension, metadata=POINTER(Metadata))
 TypeInfo = _extensible("TypeInfo", deleter=c_void_p)
 ByteSpan = _structure("ByteSpan", ptr=c_void_p, len=c_size_t)
 Buffer = _extensible("Buffer", dtype=c_int, data=c_void_p)

@@ -54,7 +54,9 @@ def python_callable(kernel: Kernel, jaxpr: Jaxpr, bind: Callable[..., Any]) -> C
     """`bind` takes over a call that has a tracer among its arguments."""
     inputs, results, num_outputs = kernel.input_types, kernel.result_types, len(jaxpr.outvars)
     convert = Converter(inputs, bind)
-    call = make_entry(kernel.record, kernel.args, kernel.results, kernel.is_brief, convert, raise_callback_error, kernel)
+    call = make_entry(
+        kernel.record, kernel.args, kernel.results, kernel.is_brief, convert, raise_callback_error, kernel
+    )
     if len(results) == num_outputs and not any(is_key(type_.dtype) for type_ in results):
         return call
     call = _with_jax_values(call, inputs, results, num_outputs)

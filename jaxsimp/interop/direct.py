@@ -1,0 +1,178 @@
+"""Calls of a jitted function that go straight to the native entry point, and in which XLA has no part.
+
+With `numpy=True` all do. Otherwise only those with large arrays do: XLA would copy a NumPy argument and a donated one,
+and would put the results in memory that is fresh from the system.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+from weakref import WeakSet
+
+import jax
+import numpy as np
+from jax._src import core, util
+from jax._src.array import ArrayImpl
+from jax._src.config import debug_infs, debug_nans, disable_jit, trace_context
+from jax._src.random.prng import PRNGKeyArray
+
+from jaxsimp.interop.arrays import as_jax_array, default_sharding
+from jaxsimp.interop.primitive import compiled_for
+from jaxsimp.interop.tracing import REGISTRY, Function, Stager, are_large, parse_arguments
+from jaxsimp.runtime.signatures import describer
+
+MAX_SIGNATURES = 4096
+
+_current_trace, _no_trace = core.trace_state_strong_ref, core.eval_trace
+_LEFT_TO_XLA = object()
+
+
+class NumpyCalls:
+    """`plain` is `jax.jit` of the function itself, and `staged` is `jax.jit` of its stager."""
+
+    def __init__(self, plain: Any, staged: Any, stager: Stager) -> None:
+        self._plain, self._staged, self._statics = plain, staged, stager.statics
+        self._describe, self._has_statics = describer(ArrayImpl), any(stager.statics)
+        self.cache_clear()
+        util.register_cache(self, "jaxsimp.jit")
+
+    def cache_clear(self) -> None:
+        """There is a table of signatures for each of JAX's configurations, which are slow to hash."""
+        self._tables: dict[Any, dict[Any, Function]] = {}
+        self._latest: tuple[Any, dict[Any, Function]] = None, {}
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Every tenth of a microsecond shows here, so a call that has been seen before enters no other Python code."""
+        if _current_trace.value is not _no_trace and not core.trace_state_clean():
+            return self._staged(*args, **kwargs)
+        context, table = self._latest
+        if trace_context() != context:
+            context = trace_context()
+            _, table = self._latest = context, self._tables.setdefault(context, {})
+        leaves: Sequence[Any] = args
+        key: Any = None if kwargs or self._has_statics else self._describe(*args)
+        if key is None:
+            numbers, names = self._statics
+            structure, leaves = parse_arguments(args, (*kwargs.values(),), (*kwargs,), numbers, names, REGISTRY)
+            key = structure, self._describe(*leaves) or tuple(map(self._describe_slowly, leaves))
+        run = table.get(key)
+        if run is None:
+            if disable_jit.value:
+                return self._eager(args, kwargs)
+            if len(table) >= MAX_SIGNATURES:
+                table.clear()
+            run = table[key] = self._specialised(self._plain.trace(*args, **kwargs), leaves)
+        return run(*leaves)
+
+    def _describe_slowly(self, leaf: Any) -> Any:
+        """For what is no array, tracing will raise JAX's own error, which names the argument."""
+        if type(leaf) is PRNGKeyArray:
+            return leaf.dtype, leaf.shape
+        try:
+            return self._describe(leaf) or (type(leaf), jax.typeof(leaf))
+        except TypeError:
+            return type(leaf)
+
+    def _eager(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return jax.tree.map(_as_numpy, self._plain(*args, **kwargs))
+
+    def _specialised(self, traced: Any, leaves: Sequence[Any]) -> Function:
+        """A function from the leaves to the result."""
+        return _with_structure(self._flat_call(traced, leaves), traced.out_tree)
+
+    def _flat_call(self, traced: Any, leaves: Sequence[Any]) -> Function:
+        run = compiled_for(traced.jaxpr).__call__
+        is_donated = traced._params["donated_invars"]
+        places = [place for place, leaf in enumerate(leaves) if is_donated[place] and isinstance(leaf, jax.Array)]
+        return _deleting(run, places) if places else run
+
+
+class LargeCalls(NumpyCalls):
+    """Gives JAX arrays. Until a function meets large ones, `route` lets its calls skip this class altogether."""
+
+    everyone: ClassVar["WeakSet[LargeCalls]"] = WeakSet()
+    is_forked = False
+
+    def __init__(self, plain: Any, staged: Any, stager: Stager, route: Callable[[Function], None]) -> None:
+        super().__init__(plain, staged, stager)
+        self._stager, self._route = stager, route
+        stager.watchers.add(self)
+        self.everyone.add(self)
+
+    def take_all_calls(self) -> None:
+        self._route(self.call)
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        result = NumpyCalls.call(self, *args, **kwargs)
+        return self._staged(*args, **kwargs) if result is _LEFT_TO_XLA else result
+
+    def _eager(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return _LEFT_TO_XLA
+
+    def _specialised(self, traced: Any, leaves: Sequence[Any]) -> Function:
+        jaxpr, sharding, is_forked = traced.jaxpr, default_sharding(), self.is_forked
+        at_stake = [*jaxpr.out_avals, *(aval for aval, x in zip(jaxpr.in_avals, leaves) if isinstance(x, np.ndarray))]
+        if are_large(at_stake, len(leaves) + len(jaxpr.out_avals)) and not jaxpr.effects:
+            self._stager.meet_large_arrays()
+        elif not is_forked:
+            if not self._stager.has_met_large_arrays:
+                self._route(self._staged)
+            return _leave_to_xla
+        if not _is_on_one_cpu(jaxpr, sharding):
+            return _leave_to_xla
+        arrays = [place for place, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)]
+        avals, compiled_calls = jaxpr.out_avals, []
+
+        def call(*given: Any) -> Any:
+            if not is_forked and (debug_nans.value or debug_infs.value or any(given[k].committed for k in arrays)):
+                return _LEFT_TO_XLA
+            if not compiled_calls:
+                compiled_calls.append(self._flat_call(traced, given))
+            results = compiled_calls[0](*given)
+            pairs = zip([results] if len(avals) == 1 else results, avals)
+            return traced.out_tree.unflatten([as_jax_array(result, aval, sharding) for result, aval in pairs])
+
+        return call
+
+
+def _after_fork() -> None:
+    """XLA's threads are gone, and it would wait for them for ever if it were asked to compile."""
+    LargeCalls.is_forked = True
+    for calls in list(LargeCalls.everyone):
+        calls.cache_clear()
+        calls.take_all_calls()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _leave_to_xla(*_: Any) -> Any:
+    return _LEFT_TO_XLA
+
+
+def _is_on_one_cpu(jaxpr: Any, sharding: Any) -> bool:
+    is_plain = not jaxpr.is_high and all(type(aval) is core.ShapedArray for aval in jaxpr.out_avals)
+    return is_plain and jax.sharding.get_abstract_mesh().empty and sharding._device_assignment[0].platform == "cpu"
+
+
+def _as_numpy(leaf: Any) -> Any:
+    return leaf if type(leaf) is PRNGKeyArray else np.array(leaf, jax.typeof(leaf).dtype)
+
+
+def _with_structure(run: Function, structure: Any) -> Function:
+    count, unflatten = structure.num_leaves, structure.unflatten
+    if structure == jax.tree.structure(0 if count == 1 else (0,) * count):
+        return run
+    if count == 1:
+        return lambda *leaves: unflatten((run(*leaves),))
+    return lambda *leaves: unflatten(run(*leaves))
+
+
+def _deleting(run: Function, places: Sequence[int]) -> Function:
+    def call(*leaves: Any) -> Any:
+        results = run(*leaves)
+        for place in places:
+            leaves[place].delete()
+        return results
+
+    return call
