@@ -10,6 +10,7 @@ from jaxsimp.concrete import Eqn, Jaxpr
 from jaxsimp.errors import Error
 from jaxsimp.frontend import high_level
 from jaxsimp.frontend.blame import blame
+from jaxsimp.frontend.limits import check_parameters, make_room_for
 from jaxsimp.frontend.random_definitions import random_definition
 from jaxsimp.frontend.text_samplers import SAMPLERS, in_its_stream
 from jaxsimp.frontend.user_rules import USER_RULES
@@ -21,15 +22,31 @@ class Expander:
     def __init__(self, has_rule: Callable[[str], bool]) -> None:
         self._has_rule = has_rule
         self._done: dict[Jaxpr, Jaxpr] = {}
+        self._heights: dict[Jaxpr, int] = {}
 
     def jaxpr(self, jaxpr: Jaxpr) -> Jaxpr:
         if jaxpr not in self._done:
+            make_room_for(self._height(jaxpr))
             eqns, uncalled = tuple(map(self._eqn, jaxpr.eqns)), tuple(map(self.jaxpr, jaxpr.uncalled))
             self._done[jaxpr] = replace(jaxpr, eqns=eqns, uncalled=uncalled, may_be_edited=True)
         return self._done[jaxpr]
 
+    def _height(self, jaxpr: Jaxpr) -> int:
+        if jaxpr not in self._heights:
+            bodies = [*jaxpr.uncalled, *(body for eqn in jaxpr.eqns if eqn.params for body in eqn.bodies())]
+            self._heights[jaxpr] = 1 + max(map(self._height, bodies), default=0)
+        return self._heights[jaxpr]
+
     def _eqn(self, eqn: Eqn) -> Eqn:
         eqn = high_level.as_call(eqn)
+        try:
+            check_parameters(eqn)
+            expanded = self._by_definition(eqn)
+        except Error as error:
+            raise blame(eqn, error) from error.__cause__
+        return expanded or eqn.map_bodies(self.jaxpr).with_inner_effects()
+
+    def _by_definition(self, eqn: Eqn) -> Eqn | None:
         function = (
             USER_RULES.get(eqn.primitive)
             or random_definition(eqn.primitive, eqn.params, eqn.invars + eqn.outvars)
@@ -38,14 +55,11 @@ class Expander:
         if function:
             if eqn.primitive in SAMPLERS and "partitionable" in eqn.params and eqn.primitive not in USER_RULES:
                 function = in_its_stream(function)
-            try:
-                return self._expand(eqn, function, dict(eqn.params))
-            except Error as error:
-                raise blame(eqn, error) from error.__cause__
+            return self._expand(eqn, function, dict(eqn.params))
         if not self._has_rule(eqn.primitive):
             # Text does not show effects, so a primitive that we do not know may have any.
             return self._expand_as_jax_would(eqn) or replace(eqn, has_effects=True)
-        return eqn.map_bodies(self.jaxpr).with_inner_effects()
+        return None
 
     def _expand_as_jax_would(self, eqn: Eqn) -> Eqn | None:
         from jaxsimp.frontend import expansion
@@ -63,5 +77,10 @@ class Expander:
         from jaxsimp.frontend import expansion, live
 
         ins, outs = ([expansion.abstract_value(atom.type) for atom in atoms] for atoms in (eqn.invars, eqn.outvars))
-        body = live.Converter(self._has_rule).expand(eqn, function, params, ins, outs)
+        try:
+            body = live.Converter(self._has_rule).expand(eqn, function, params, ins, outs)
+        except Error:
+            raise
+        except Exception as error:  # JAX lowers a high-level primitive after tracing, and only then finds it wrong.
+            raise Error(f"JAX refuses it with {type(error).__name__}: {error}") from error
         return replace(eqn, primitive="jit", params={"jaxpr": body}).with_inner_effects()

@@ -1,13 +1,29 @@
 """The limits on a program that comes from a file or from text. Each is far above what real programs reach."""
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from jaxsimp.concrete import Eqn
+from jaxsimp.errors import Error
 
 MAX_TEXT_SIZE = 2**28  # in characters, or for a file in bytes
 MAX_NESTING = 100  # jaxprs inside jaxprs
 MAX_PARAMETER_NESTING = 24  # brackets or tuples inside one parameter's value
 MAX_RANK = 64
 MAX_ELEMENTS = 2**56  # of one array, so that its size in bytes fits in 64 bits
+# The compiler's own time and memory grow with these. Any other integer in a parameter may reach `MAX_ELEMENTS`.
+MAX_IN_PARAMETER = {"fft_lengths": 2**26, "num_streams": 2**10}
+
+_FRAMES_PER_NESTING = 30  # more than any stage of the compiler takes
+_SHALLOW = 20
+
+
+def make_room_for(nesting: int) -> None:
+    """The compiler recurses into inner jaxprs, and Python's own limit on that would be met well before ours."""
+    if nesting > _SHALLOW:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + MAX_NESTING * _FRAMES_PER_NESTING))
 
 
 def check_shape(shape: Sequence[int]) -> None:
@@ -16,3 +32,21 @@ def check_shape(shape: Sequence[int]) -> None:
         raise ValueError(f"a rank of {len(shape)} is past the limit of {MAX_RANK}")
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
         raise ValueError(f"the shape is past the limit of {MAX_ELEMENTS:,} elements")
+
+
+def check_parameters(eqn: Eqn) -> None:
+    """Keeps the arithmetic on indices within 64 bits, and the time to compile within reason."""
+    for name, value in eqn.params.items():
+        limit = MAX_IN_PARAMETER.get(name, MAX_ELEMENTS)
+        if name in ("base_dilation", "lhs_dilation"):
+            limit //= max([1, *(size for atom in eqn.invars for size in atom.type.shape)])
+        if name != "fill_value" and any(abs(number) > limit for number in _integers(value)):
+            raise Error(f"{name} is past the limit of {limit:,}")
+
+
+def _integers(param: Any) -> Iterator[int]:
+    if isinstance(param, tuple):
+        for item in param:
+            yield from _integers(item)
+    elif isinstance(param, int):
+        yield param

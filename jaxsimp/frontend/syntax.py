@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
 from jaxsimp.errors import Error, ParseError
-from jaxsimp.frontend.limits import MAX_PARAMETER_NESTING, MAX_TEXT_SIZE
+from jaxsimp.frontend.limits import MAX_NESTING, MAX_PARAMETER_NESTING, MAX_TEXT_SIZE
 
-_COLOUR = r"\x1b\[[\d;]*m"
-_NOISE = re.compile(rf"\A\ufeff|{_COLOUR}|```\w*|(?<!\S)#.*")
+_COLOUR = r"\x1b\[[\d;]*[mK]"
+_FENCE = r"^[ \t]*+(?:`{3,}+|~{3,}+)[^{`\n]*+$|```\w*"
+_NOISE = re.compile(rf"{_COLOUR}|{_FENCE}|(?<!\S)#.*", re.MULTILINE)
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 class Statement(NamedTuple):
@@ -55,22 +57,50 @@ class Document:
         if len(text) > MAX_TEXT_SIZE:
             raise ParseError(f"{name} is longer than the limit of {MAX_TEXT_SIZE:,} characters")
         self.name = name
-        self.text = _NOISE.sub("", text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " "))
+        text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+        self.text = _NOISE.sub("", text)
 
     def error(self, message: str, at: Token | int, kind: type[Error] = ParseError) -> Error:
         return kind.in_text(message, self.name, self.text, at if isinstance(at, int) else at.start_pos or 0)
 
     def syntax_tree(self) -> Program:
+        self._refuse_deep_braces()
         try:
             program: Any = _parser().parse(self.text)
         except UnexpectedToken as error:
             offset = len(self.text.rstrip()) if error.token.type == "$END" else error.pos_in_stream or 0
-            raise self.error(self._diagnose(offset, error.accepts or error.expected), offset) from None
+            raise self._syntax_error(offset, error.accepts or error.expected) from None
         except UnexpectedCharacters as error:
-            offset = error.pos_in_stream or 0
-            raise self.error(self._diagnose(offset, error.allowed), offset) from None
+            raise self._syntax_error(error.pos_in_stream or 0, error.allowed) from None
         assert isinstance(program, Program)
         return program
+
+    def _refuse_deep_braces(self) -> None:
+        """Spares the parser a text that is bound to be refused. The exact limit is applied to what it makes."""
+        depth = 0
+        for brace in re.finditer("[{}]", self.text):
+            depth += 1 if brace[0] == "{" else -1
+            if depth > MAX_NESTING + MAX_PARAMETER_NESTING:
+                raise self.error(f"jaxprs are nested past the limit of {MAX_NESTING}", brace.start())
+
+    def _syntax_error(self, offset: int, expected: set[str]) -> Error:
+        if "RSQB" in expected and (fault := self._bracket_fault(offset)):
+            return fault
+        return self.error(self._diagnose(offset, expected), offset)
+
+    def _bracket_fault(self, offset: int) -> Error | None:
+        """A parameter's value runs on past a missing bracket, so the parser stops far from the cause."""
+        opened: list[int] = []
+        for bracket in re.finditer(r"[][(){}]", self.text):
+            if bracket[0] in _CLOSERS:
+                opened.append(bracket.start())
+                if len(opened) > MAX_PARAMETER_NESTING and opened[-MAX_PARAMETER_NESTING - 1] >= offset:
+                    return self.error(f"brackets are nested past the limit of {MAX_PARAMETER_NESTING}", offset)
+            elif opened and bracket[0] != _CLOSERS[opener := self.text[start := opened.pop()]]:
+                return self.error(f"expected a `{_CLOSERS[opener]}` to close this `{opener}`", start)
+            elif bracket.start() >= offset and (not opened or opened[-1] < offset):
+                break
+        return None
 
     def _diagnose(self, offset: int, expected: set[str]) -> str:
         before, rest = self.text[:offset], self.text[offset:]

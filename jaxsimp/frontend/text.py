@@ -145,8 +145,7 @@ class _Resolver:
         if primitive in text_params.CALLBACKS and primitive not in USER_RULES:
             advice = "compile the live jaxpr, or supply a stand-in with register_rule"
             raise self._error(f"printing lost the Python function that {primitive} calls; {advice}", at)
-        results: Scope = {}
-        outvars = self._bind(statement.binders, results)
+        outvars = self._variables(statement.binders)
         params = {}
         for parameter in statement.parameters:
             key = parameter.key[:-1]
@@ -160,7 +159,7 @@ class _Resolver:
         invars = self._operands(operands, scope, unnamed, Context(primitive, params, (), outvars))
         if primitive in USES_THREEFRY_FLAG or primitive in SAMPLERS:
             self._at(at, self._era.restore_stream, primitive, params, invars)
-        scope.update(results)
+        self._enter(statement.binders, outvars, scope)
         try:
             eqn = spell(primitive, params, invars, outvars, self._source(at))
         except (LookupError, TypeError):
@@ -210,7 +209,7 @@ class _Resolver:
             return tuple(self._body(value.update(value=name), definitions, results) for name in names)
         if (key.endswith("jaxpr") or key == "call") and (value in definitions or value.isidentifier()):
             return self._body(value, definitions, results)
-        return parse_parameter(str(value))
+        return parse_parameter(value.removesuffix(","))
 
     def _body(self, syntax: Token | Program, definitions: Definitions, results: Sequence[Var]) -> Jaxpr | None:
         if isinstance(syntax, Program):
@@ -237,13 +236,18 @@ class _Resolver:
         return definition.jaxpr
 
     def _bind(self, tokens: list[Token], scope: Scope) -> tuple[Var, ...]:
-        binders = []
-        for token in tokens:
-            name, _, type_ = token.partition(":")
-            binders.append(Var(name, self._at(token, parse_type, type_)))
-            if name != "_":
-                scope[name] = binders[-1]
-        return tuple(binders)
+        binders = self._variables(tokens)
+        self._enter(tokens, binders, scope)
+        return binders
+
+    def _variables(self, tokens: list[Token]) -> tuple[Var, ...]:
+        parts = [(token, *token.split(":", 1)) for token in tokens]
+        return tuple([Var(name, self._at(token, parse_type, type_)) for token, name, type_ in parts])
+
+    def _enter(self, tokens: list[Token], binders: tuple[Var, ...], scope: Scope) -> None:
+        for token, var in zip(tokens, binders):
+            if var.name != "_" and scope.setdefault(var.name, var) is not var:
+                raise self._error(f"{var.name} is already defined in this jaxpr; expected a new name", token)
 
     def _atom(self, token: Token, scope: Scope) -> Atom | None:
         """None stands for `_` and for a literal without a type."""

@@ -40,7 +40,7 @@ def parse_type(text: str) -> ArrayType:
         raise SymbolicShapeError(f"the shape of {text} is symbolic; jaxsimp needs static shapes")
     if not all(size.isdecimal() for size in sizes):
         raise ValueError(f"the sizes in {text} must be whole numbers")
-    shape = tuple(map(int, sizes))
+    shape = tuple(int(size[:30]) for size in sizes)  # That many digits are already past the limit.
     check_shape(shape)
     return ArrayType(_dtype(match[1]), shape)
 

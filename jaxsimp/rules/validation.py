@@ -4,8 +4,8 @@ Each equation's own rule is run on unknown operands, with each jaxpr among its p
 the rules are the one statement of what is well typed, and nothing is hidden by being dead or by folding to a constant.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from difflib import get_close_matches
 
 from jaxsimp import simp_ir
 from jaxsimp.builder import building
@@ -14,10 +14,10 @@ from jaxsimp.effects import REMOVED_PRIMITIVES
 from jaxsimp.elements.dispatch import apply_primitive
 from jaxsimp.elements.values import Encoded, Value, assemble, part_types, parts_of, regroup, type_of
 from jaxsimp.emitter import Emitter
-from jaxsimp.errors import Error
+from jaxsimp.errors import Error, UnsupportedError
 from jaxsimp.frontend.blame import DeclaredTypeError, blame, listed
-from jaxsimp.frontend.limits import MAX_ELEMENTS
-from jaxsimp.rules.table import require
+from jaxsimp.rules.refusals import REFUSALS
+from jaxsimp.rules.table import RULES, has_rule, require
 from jaxsimp.rules.wiring import check_wiring, effect_results
 
 
@@ -72,19 +72,13 @@ def _form(eqn: Eqn) -> Hashable:
 
 
 def _check_equation(eqn: Eqn) -> None:
-    for name, value in eqn.params.items():
-        is_small = name == "fill_value" or all(abs(number) <= MAX_ELEMENTS for number in _integers(value))
-        require(is_small, f"{name} is past the limit of {MAX_ELEMENTS:,}")
+    if not has_rule(eqn.primitive) and eqn.primitive not in REFUSALS:
+        for name in get_close_matches(eqn.primitive, RULES, 1, cutoff=0.85):
+            raise UnsupportedError(
+                f"there is no rule for this primitive; did you mean {name}? If not, use register_rule"
+            )
     check_wiring(eqn)
     check_results(eqn, effect_results(eqn) if eqn.primitive in REMOVED_PRIMITIVES else _derive(eqn))
-
-
-def _integers(param: Any) -> Iterator[int]:
-    if isinstance(param, tuple):
-        for item in param:
-            yield from _integers(item)
-    elif isinstance(param, int):
-        yield param
 
 
 def _derive(eqn: Eqn) -> list[ArrayType]:
@@ -102,9 +96,9 @@ def _derive(eqn: Eqn) -> list[ArrayType]:
     try:
         with building(Emitter()) as scratch:
             scratch.block((), apply)
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
         # A rule's own checks cover the likely mistakes. This covers the rest.
-        raise Error(f"its operands and parameters do not fit together ({error})") from error
+        raise Error(f"its operands and parameters do not fit together ({error!r})") from error
     for result in results:
         require(all(part.shape == result.shape for part in parts_of(result)), "the results are of other types")
     return [type_of(result) for result in results[: len(results) - len(written)]]

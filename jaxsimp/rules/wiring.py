@@ -33,6 +33,10 @@ def check_wiring(eqn: Eqn) -> None:
             _check_result_elements(eqn, callee.jaxpr.outvars)
     if eqn.primitive in _KEEPING_TYPES:
         _check_result_elements(eqn, eqn.invars)
+    elif eqn.primitive == "unstack" and eqn.invars:  # Its rule would make all the rows before they were counted.
+        sizes = eqn.invars[0].type.shape
+        for size in (size for axis, size in enumerate(sizes) if axis == eqn.params.get("axis")):
+            require(size == len(eqn.outvars), f"expected {size} results, but found {len(eqn.outvars)}")
     elif _has_one_float_type(eqn):
         floats = {atom.type.dtype for atom in eqn.invars + eqn.outvars if "float" in atom.type.dtype}
         is_mixed = len(floats) > 1 and not floats.isdisjoint(NARROW)

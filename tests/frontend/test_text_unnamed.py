@@ -19,6 +19,10 @@ def test_an_unused_result_that_the_body_uses():
     assert jaxsimp.compile(last_result_as_text(lambda x: (y := x * 2, y + 1)))(3.0) == 7
 
 
+def test_types_tell_unused_results_apart():
+    assert jaxsimp.compile(last_result_as_text(lambda x: (y := x * 2, x > 1, y + 1)))(3.0) == 7
+
+
 def test_a_use_that_could_be_of_either_of_two_is_refused():
     with pytest.raises(jaxsimp.ParseError, match="printing lost which value _ stands for"):
         jaxsimp.parse(last_result_as_text(lambda x: (y := x * 2, jnp.sin(x), y + 1)))
