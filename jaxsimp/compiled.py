@@ -24,7 +24,7 @@ class Compiled:
     """Takes the jaxpr's flat inputs. Returns one NumPy array, or a tuple where there are none or several."""
 
     # With `__call__` in a slot, a call reaches the native entry point without passing through any Python code.
-    __slots__ = ("__call__", "__weakref__", "_images", "jaxpr", "kernel", "stages")
+    __slots__ = ("__call__", "__weakref__", "_images", "_was_cached", "jaxpr", "kernel", "stages")
 
     __call__: Callable[..., Any]
 
@@ -35,7 +35,7 @@ class Compiled:
         source = Fingerprint(self.stages.jaxpr)
         key = cache.key_for(source.digest, self.stages.target)
         image = (images or {}).get(key) or cache.fetch(key, lambda: _build(self.stages, source).to_bytes())
-        self._images = {key: image}
+        self._images, self._was_cached = {key: image}, not self.stages.seconds
         self.kernel = Kernel(Image.from_bytes(image), jaxpr, source)
         self.__call__ = python_callable(self.kernel, jaxpr, partial(_bind, weakref.ref(self)))
 
@@ -54,6 +54,18 @@ class Compiled:
     @property
     def asm(self) -> str:
         return jit.to_assembly(self.llvm_ir, self.stages.target)
+
+    def explain(self, limit: int | None = 10) -> str:
+        """A report of the loops, the stored arrays, memory and compile time. `limit` cuts each list short."""
+        from jaxsimp.explain import explain
+
+        return explain(self.jaxpr, self.stages, limit, self._was_cached)
+
+    def _repr_html_(self) -> str:
+        from jaxsimp.notebook import code_html, plain_html, sections_html
+
+        code = {"SimpIR": code_html(str(self.simp_ir), "simp"), "jaxpr": code_html(str(self.jaxpr), "jaxpr")}
+        return sections_html(repr(self), {"What the compiler did": plain_html(self.explain()), **code})
 
     def __repr__(self) -> str:
         own_inputs = self.jaxpr.invars[: len(self.jaxpr.invars) - len(self.jaxpr.captured_refs)]

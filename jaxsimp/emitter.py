@@ -59,6 +59,7 @@ def constant(value: np.ndarray) -> Atom:
 class Emitter:
     def __init__(self, hoist: bool = True) -> None:
         self.source: Source | None = None
+        self.origin: Stmt | Var | None = None
         self._hoist = hoist
         self._open: list[Block] = []
         self._keys: list[list[Hashable]] = []  # for each open block, what `_known` loses when it closes
@@ -121,7 +122,7 @@ class Emitter:
             block.has_effects |= stmt.has_effects
             block.may_not_return |= stmt.may_not_return
         block.stmts.append(stmt)
-        stmt.source = self.source
+        stmt.source, stmt.origin = self.source, self.origin
         stmt.outs = outs = tuple([Var(dtype, shape, 1 << depth, lanes) for dtype, shape, lanes in types])
         for out in outs:
             out.stmt = stmt

@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxsimp.emitter import Emitter, type_of
 from jaxsimp.index import Index
+from jaxsimp.reasons import Reason
 from jaxsimp.simp_ir import (
     Apply,
     Atom,
@@ -50,7 +51,25 @@ class Rewriter:
         env, emitter = self.env, self.emitter
         for stmt in stmts:
             emitter.source = stmt.source or emitter.source
-            env.update(zip(stmt.outs, getattr(self, stmt.visitor)(stmt)))
+            if type(stmt) is Prim:
+                (env[stmt.outs[0]],) = self.visit_prim(stmt)
+            elif type(stmt) is Load:
+                (env[stmt.outs[0]],) = self.visit_load(stmt)
+            else:
+                env.update(zip(stmt.outs, self._visit_keeping_records(stmt)))
+
+    def _visit_keeping_records(self, stmt: Stmt) -> Sequence[Operand]:
+        """Passes on what the report will need."""
+        outer, self.emitter.origin = self.emitter.origin, self.origin_of(stmt)
+        results: Sequence[Operand] = getattr(self, stmt.visitor)(stmt)
+        self.emitter.origin = outer
+        for out, result in zip(stmt.outs, results):
+            if out.reason and type(result) is Var and not result.reason:
+                result.reason = out.reason
+        return results
+
+    def origin_of(self, stmt: Stmt) -> Stmt | Var | None:
+        return stmt.origin
 
     def operands(self, operands: Sequence[Operand]) -> list[Operand]:
         env = self.env
@@ -120,6 +139,13 @@ class Rewriter:
 
     def visit_external(self, stmt: External) -> Sequence[Atom]:
         return self.emitter.external(stmt.symbol, self.operands(stmt.args), stmt.writes)
+
+
+def stored_because(reason: Reason, arrays: Sequence[Atom]) -> Sequence[Atom]:
+    for array in arrays:
+        if type(array) is Var:
+            array.reason = reason
+    return arrays
 
 
 def call_inline(emitter: Emitter, function: Function, *args: Atom) -> Sequence[Atom]:

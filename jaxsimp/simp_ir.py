@@ -36,6 +36,7 @@ from jaxsimp.concrete import Source
 from jaxsimp.dtypes import DType
 from jaxsimp.index import Index, Term
 from jaxsimp.operators import Operators
+from jaxsimp.reasons import Reason
 
 Shape = tuple[int, ...]
 _serial = itertools.count()
@@ -60,10 +61,11 @@ class Atom(Operators, Term):
 
 
 class Var(Atom):
-    __slots__ = ()
+    __slots__ = ("reason",)
 
     def __init__(self, dtype: DType, shape: Shape = (), level: int = 1, lanes: int = 1) -> None:
         self.dtype, self.shape, self.level, self.lanes, self.stmt = dtype, shape, level, lanes, None
+        self.reason: Reason | None = None
         self.key, self.lo, self.hi = (next(_serial), 0), dtype.lo, dtype.hi
 
 
@@ -126,14 +128,20 @@ class Function:
 
     __repr__ = __str__
 
+    def _repr_html_(self) -> str:
+        from jaxsimp.notebook import code_html
+
+        return code_html(str(self), "simp")
+
 
 class Stmt:
     """`outs` are what it binds, `args` its operands outside `blocks`."""
 
-    __slots__ = ("_reads", "args", "outs", "source")
+    __slots__ = ("_reads", "args", "origin", "outs", "source")
     args: tuple[Operand, ...]
     outs: tuple[Var, ...]
     source: Source | None
+    origin: Stmt | Var | None  # in Imp, the statement of SimpIR that it comes from, or the array that it allocates
     blocks: tuple[Block, ...] = ()
     has_effects = False  # true only in Imp, for what writes to memory
     may_not_return = False

@@ -21,8 +21,11 @@ from jaxsimp.concrete import Jaxpr
     help="How far to compile.",
 )
 @click.option("--color/--no-color", default=None, help="Whether to colour the text.  [default: on a terminal]")
-def show(jaxpr: Jaxpr, stage: str, color: bool | None) -> None:
+@click.option("--explain", is_flag=True, help="Report the loops, the stored arrays, memory and compile time instead.")
+def show(jaxpr: Jaxpr, stage: str, color: bool | None, explain: bool) -> None:
     """Print a program at one stage of the compiler."""
+    if explain:
+        return click.echo(_compiled(jaxpr).explain())
     text = _at_stage(jaxpr, stage)
     if color or (color is None and _wants_colour()):
         from jaxsimp.cli.colour import coloured
@@ -40,7 +43,11 @@ def _at_stage(jaxpr: Jaxpr, stage: str) -> str:
         return str(jaxpr)
     if stage in ("simp", "opt"):
         return str(jaxsimp.simplify(jaxpr, optimize=stage == "opt"))
+    compiled = _compiled(jaxpr)
+    return str(compiled.imp if stage == "imp" else compiled.llvm_ir if stage == "llvm" else compiled.asm)
+
+
+def _compiled(jaxpr: Jaxpr) -> "jaxsimp.Compiled":
     require_consts_option(jaxpr)
     with reporting(ValueError):  # a bad JAXSIMP_NUM_THREADS
-        compiled = jaxsimp.compile(jaxpr)
-    return str(compiled.imp if stage == "imp" else compiled.llvm_ir if stage == "llvm" else compiled.asm)
+        return jaxsimp.compile(jaxpr)

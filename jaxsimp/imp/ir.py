@@ -18,14 +18,14 @@ or index at all, gives scalars lanes, and adds:
 Wherever a vector is expected, a scalar stands for itself in every lane.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jaxsimp.dtypes import DType
 from jaxsimp.emitter import Emitter, type_of
 from jaxsimp.index import Index
 from jaxsimp.rewriter import Rewriter
-from jaxsimp.simp_ir import Atom, Block, For, Function, Nested, Stmt, Symbol
+from jaxsimp.simp_ir import Atom, Block, For, Function, Nested, Stmt, Symbol, Var
 
 
 @dataclass
@@ -40,6 +40,17 @@ class MemoryPlan:
         return self.shared_bytes + threads * self.worker_bytes
 
 
+@dataclass
+class Plan:
+    """How a `For` is to run."""
+
+    cost: float  # of the whole loop on one thread
+    width: int = 1
+    varying: frozenset[Var] = frozenset()  # what differs between lanes
+    granule: int = 1  # a last, partial vector may as well be a multiple of this
+    is_threaded: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A function in vectorised Imp, which only has to be spelled in LLVM."""
@@ -47,6 +58,8 @@ class Program:
     function: Function
     memory: MemoryPlan
     num_args: int  # the parameters after these are the results' buffers
+    loops: Function  # as it was before vectorising, which followed `plans`
+    plans: Mapping[For, Plan]
     is_brief: bool = False  # sure to be over so soon that other threads may as well wait
 
 
@@ -167,10 +180,11 @@ def for_each(emitter: Emitter, sizes: Sequence[int], body: Callable[..., object]
         emitter.for_(sizes[len(indices)], lambda index: for_each(emitter, sizes, body, *indices, index) or ())  # type: ignore[func-returns-value]
 
 
-def lanes(emitter: Emitter, width: int, body: Callable[[Index], object]) -> None:
+def lanes(emitter: Emitter, width: int, body: Callable[[Index], object], axis: Stmt | Var | None) -> None:
     counter = emitter.counter(width)
     block: Block = emitter.block([counter], lambda: (body(Index.of(counter)), ())[1])
-    emitter.emit(Lanes(width, block, (), ()), ())
+    emitter.emit(loop := Lanes(width, block, (), ()), ())
+    loop.origin = axis
 
 
 class ImpRewriter(Rewriter):
@@ -188,5 +202,5 @@ class ImpRewriter(Rewriter):
         return self.emitter.emit(Invoke(stmt.callee, self.operands(stmt.args)), ())
 
     def visit_lanes(self, stmt: Lanes) -> Sequence[Atom]:
-        lanes(self.emitter, stmt.size, lambda lane: self.inline(stmt.body, lane))
+        lanes(self.emitter, stmt.size, lambda lane: self.inline(stmt.body, lane), stmt.origin)
         return ()

@@ -47,5 +47,5 @@ def _pieces(stmts: Sequence[Stmt], sizes: Sequence[int]) -> Iterator[list[Stmt]]
 
 def _segment(stmts: list[Stmt], outs: Sequence[Var]) -> Segment:
     segment = Segment((), [Block((), stmts, outs)])
-    segment.outs, segment.source = tuple(outs), stmts[0].source
+    segment.outs, segment.source, segment.origin = tuple(outs), stmts[0].source, None
     return segment

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from math import ceil, prod
 from typing import Any
 
-from jaxsimp.imp.ir import alloc, for_each, snapshot, store
+from jaxsimp.imp.ir import Alloc, alloc, for_each, snapshot, store
 from jaxsimp.imp.lifetimes import LifetimeCache, Lifetimes
 from jaxsimp.index import Index, linear_combination, row_major_strides
 from jaxsimp.rewriter import Rewriter
-from jaxsimp.simp_ir import Atom, Blank, Block, Fold, For, Operand, Shape, Stack, Table, Var, While
+from jaxsimp.simp_ir import Atom, Blank, Block, Fold, For, Operand, Shape, Stack, Stmt, Table, Var, While
 
 MIN_COMPONENT_LENGTH, MAX_COMPONENTS = 64, 36
 
@@ -61,6 +61,9 @@ class PlacingRewriter(Rewriter):
         super().__init__()
         self.lifetimes = LifetimeCache()
 
+    def origin_of(self, stmt: Stmt) -> Stmt:
+        return stmt
+
     # Blocks
 
     def inline(self, block: Block, *args: Operand) -> Sequence[Operand]:
@@ -109,7 +112,10 @@ class PlacingRewriter(Rewriter):
         return view
 
     def allocate(self, like: Atom, shape: Shape) -> View:
-        return View.whole(alloc(self.emitter, like.dtype, prod(shape)), shape)
+        buffer = alloc(self.emitter, like.dtype, prod(shape))
+        if buffer.stmt and isinstance(like, Var) and like.shape and type(like.stmt) is not Alloc:
+            buffer.stmt.origin = like
+        return View.whole(buffer, shape)
 
     def allocate_for(self, array: Atom, copies: Shape = ()) -> View:
         """A long array of tiny rows is kept a component at a time, so that vectors of each are contiguous."""
@@ -131,7 +137,9 @@ class PlacingRewriter(Rewriter):
         def element(*i: Index) -> None:
             store(self.emitter, place.buffer, place.at(i), self.load(value, i) if value.shape else value)
 
+        origin, self.emitter.origin = self.emitter.origin, None  # these loops are not the statement's own
         for_each(self.emitter, place.shape, element)
+        self.emitter.origin = origin
 
     def copied(self, value: Any, place: View) -> View:
         self.copy(value, place)

@@ -7,6 +7,7 @@ from jaxsimp.imp.ir import Program
 from jaxsimp.imp.memory import plan_memory
 from jaxsimp.imp.outline import outline
 from jaxsimp.imp.restructure import restructure
+from jaxsimp.imp.schedule import schedule
 from jaxsimp.imp.vectorize import vectorize, vectorize_routine
 from jaxsimp.passes.prune import prune
 from jaxsimp.simp_ir import Function, call_graph
@@ -19,14 +20,16 @@ def to_program(function: Function, target: Target) -> Program:
     programs: dict[Function, Program] = {}
     for each in call_graph(function):
         loops = restructure(prune(bufferize(each, programs)), target)
-        lowered = interleave_writes(prune(vectorize(loops, target)))
+        plans = schedule(loops.body, target)
+        lowered = interleave_writes(prune(vectorize(loops, plans, target)))
         is_brief = not each.body.may_not_return and work(each.body.stmts) < BRIEF_WORK
         memory = plan_memory(lowered.body)
-        programs[each] = Program(outline(lowered), memory, len(each.body.params), is_brief)
+        programs[each] = Program(outline(lowered), memory, len(each.body.params), loops, plans, is_brief)
     return programs[function]
 
 
 def routine_program(function: Function, lanes: int, target: Target) -> Program:
     """For a function on scalars that is called and not copied."""
-    lowered = prune(vectorize_routine(prune(bufferize_routine(function)), lanes, target))
-    return Program(lowered, plan_memory(lowered.body), len(function.body.params))
+    loops = prune(bufferize_routine(function))
+    lowered = prune(vectorize_routine(loops, lanes, target))
+    return Program(lowered, plan_memory(lowered.body), len(function.body.params), loops, {})

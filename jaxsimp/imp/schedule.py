@@ -4,13 +4,12 @@ Any `For` can be the vector axis, with whatever is inside it then running in eve
 each of its loops as that axis, by what that does to its memory accesses, and the cheapest wins.
 """
 
-from dataclasses import dataclass
 from math import ceil
 
 from jaxsimp.cost import own_cost, trip_count, work
 from jaxsimp.dtypes import BOOL
 from jaxsimp.imp.interleave import MAX_STRIDE
-from jaxsimp.imp.ir import Alloc, Invoke, Lanes, Snapshot, Store
+from jaxsimp.imp.ir import Alloc, Invoke, Lanes, Plan, Snapshot, Store
 from jaxsimp.index import Index
 from jaxsimp.simp_ir import Block, Case, Fold, For, Load, Ordinal, Prim, Stmt, Symbol, Var, While
 from jaxsimp.target import Target
@@ -20,15 +19,6 @@ ENOUGH_TASKS = 8
 HOT_WORK = 500_000  # from here, a loop is worth longer code and so a longer compile
 SMALL_PROBLEM = 8192  # elements in the largest operand of a library call
 LANE_MEMORY_BYTES = 256 * 1024  # a vector's worth of local arrays should stay in the second-level cache
-
-
-@dataclass
-class Plan:
-    cost: float  # of the whole loop on one thread
-    width: int = 1
-    varying: frozenset[Var] = frozenset()  # what differs between lanes
-    granule: int = 1  # a last, partial vector may as well be a multiple of this
-    is_threaded: bool = False
 
 
 def schedule(body: Block, target: Target) -> dict[For, Plan]:
@@ -94,7 +84,7 @@ class _Scheduler:
             elif stmt.blocks:
                 total += trip_count(stmt) * (1 + max(map(self.price, stmt.blocks)))
             else:
-                total += 2000 + 50 * _largest_operand(stmt) if type(stmt) is Invoke else own_cost(stmt)
+                total += invoke_cost(stmt) if type(stmt) is Invoke else own_cost(stmt)
         return total
 
     def _best_plan(self, loop: For) -> Plan:
@@ -233,6 +223,10 @@ def _must_stay_on_caller(stmt: Stmt) -> bool:
     if type(stmt) is not Invoke:
         return False
     return not isinstance(stmt.callee, Symbol) or stmt.callee.may_fail or _largest_operand(stmt) > SMALL_PROBLEM
+
+
+def invoke_cost(stmt: Invoke) -> int:
+    return 2000 + 50 * _largest_operand(stmt)
 
 
 def _largest_operand(stmt: Invoke) -> int:

@@ -126,7 +126,7 @@ class _Tiler:
                     self._pack(point)
                 for_each(self.emitter, [per_block], lambda tile: self._tile(point, first_tile + tile))
 
-            lanes(self.emitter, tiling.width, in_lanes)
+            lanes(self.emitter, tiling.width, in_lanes, tiling.columns.origin)
 
         for_each(self.emitter, [*(axis.size for axis in self.outer), ceil(tiles / per_block), panels], task)
 

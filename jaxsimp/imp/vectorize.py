@@ -15,9 +15,9 @@ from jaxsimp.cost import code_size
 from jaxsimp.dtypes import I64
 from jaxsimp.folding import operands_of, sole_op
 from jaxsimp.imp.addressing import number
-from jaxsimp.imp.ir import Alloc, Parallel, Snapshot, Write, alloc, snapshot
+from jaxsimp.imp.ir import Alloc, Parallel, Plan, Snapshot, Write, alloc, snapshot
 from jaxsimp.imp.lanes import LaneRewriter
-from jaxsimp.imp.schedule import Plan, schedule, varying_in
+from jaxsimp.imp.schedule import schedule, varying_in
 from jaxsimp.index import Index
 from jaxsimp.rewriter import call_inline
 from jaxsimp.scalars import const
@@ -34,14 +34,14 @@ UNROLLED_STATEMENTS = 32
 Step = Callable[..., Sequence[Atom]]  # from a position and accumulators to new accumulators
 
 
-def vectorize(function: Function, target: Target) -> Function:
-    return _Vectorizer(schedule(function.body, target), target).run(function)
+def vectorize(function: Function, plans: dict[For, Plan], target: Target) -> Function:
+    return _Vectorizer(plans, target).run(function)
 
 
 def vectorize_routine(function: Function, lanes: int, target: Target) -> Function:
     """A function on scalars, made to take and give vectors."""
     if lanes == 1:
-        return vectorize(function, replace(target, has_threads=False))
+        return vectorize(function, schedule(function.body, replace(target, has_threads=False)), target)
     vectorizer, body = _Vectorizer({}, target), function.body
 
     def in_lanes(*args: Atom) -> Sequence[Atom]:

@@ -15,7 +15,8 @@ from jaxsimp.cost import work
 from jaxsimp.emitter import Emitter
 from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction
-from jaxsimp.rewriter import Rewriter
+from jaxsimp.reasons import Reason
+from jaxsimp.rewriter import Rewriter, stored_because
 from jaxsimp.simp_ir import SCALAR_STATEMENTS, Atom, Case, Fold, For, Function, InRange, Load, Ordinal, Stmt, Var
 
 MIN_SIZE = 16
@@ -156,7 +157,7 @@ class _Distributor(Rewriter):
                 body = partial(self._stage_body, split, stage, positions, dict(stored))
                 results = self._loop(self.emitter, split, stage, positions, body)
                 outs.update(zip(positions, results))
-                stored.update(zip(split.exports[stage], results[len(positions) :]))
+                stored.update(zip(split.exports[stage], stored_because(Reason.DISTRIBUTED, results[len(positions) :])))
         return [outs[position] for position in range(len(outs))]
 
     def _loop(

@@ -19,11 +19,13 @@ from typing import Any, NamedTuple
 from jaxsimp.cost import code_size, trip_count, work
 from jaxsimp.index import Div, Index, Mod
 from jaxsimp.nests import as_contraction
+from jaxsimp.reasons import MADE_BY_PASSES, Reason
 from jaxsimp.rewriter import Rewriter
 from jaxsimp.simp_ir import (
     SCALAR_STATEMENTS,
     Atom,
     Block,
+    Case,
     Fold,
     For,
     Function,
@@ -83,6 +85,7 @@ class _Producer:
     is_contraction: bool
     sites: list[_Site] = field(default_factory=list)
     escapes: bool = False
+    whole_because: Reason | None = None
     is_inlined: bool = False
     # What becomes of the loads inside it if it is inlined.
     repeats: float = 1
@@ -101,31 +104,54 @@ class _Producer:
         last = max((host.last_position if host else site.position for site, host in zip(self.sites, hosts)), default=0)
         runs_scalar = any(host.runs_scalar if host else site.is_scalar for site, host in zip(self.sites, hosts))
         reshapes = max((_divides(s.load) + (h.reshapes if h else 0) for s, h in zip(self.sites, hosts)), default=0)
-        if not self.sites or chain > MAX_CHAIN or reshapes > MAX_RESHAPES or uses.is_overwritten_between(self, last):
-            return
-        if not (self.is_view or (not self.escapes and self._pays(loads, copies, runs_scalar, may_repeat))):
-            return
+        if not self.sites or (self.escapes and not self.is_view):
+            return self._store(self.whole_because)
+        if chain > MAX_CHAIN or reshapes > MAX_RESHAPES:
+            return self._store(Reason.LONG_CHAIN if chain > MAX_CHAIN else Reason.MANY_RESHAPES)
+        if uses.is_overwritten_between(self, last):
+            return self._store(Reason.OVERWRITTEN)
+        if not self.is_view and (objection := self._objection(loads, copies, runs_scalar, may_repeat)):
+            return self._store(objection)
+        if self.escapes:
+            self._store(self.whole_because)
         self.is_inlined, self.chain, self.last_position, self.runs_scalar = True, chain, last, runs_scalar
         self.reshapes = reshapes
         self.repeats, self.copies = loads / max(out.size, 1) + self.escapes, copies + self.escapes
 
-    def _pays(self, loads: float, copies: int, runs_scalar: bool, may_repeat: bool) -> bool:
+    def _store(self, reason: Reason | None) -> None:
+        """The reason goes on the rows too, as merging loops may leave only a row. A pass's own array keeps its own."""
+        loop: Stmt | None = self.loop
+        while isinstance(loop, For) and len(loop.outs) == 1 and loop.axes:
+            (array,), maker = loop.outs, loop.body.results[0].stmt
+            if reason and array.reason not in MADE_BY_PASSES:
+                array.reason = reason
+            loop = maker if maker in loop.body.stmts else None
+
+    def _objection(self, loads: float, copies: int, runs_scalar: bool, may_repeat: bool) -> Reason | None:
         (out,) = self.loop.outs
         if self.is_contraction:  # it must stay a nest of its own, but may as well be a transposed one
             (load, _, _, _, host), *others = self.sites
             is_permuted = all(isinstance(index.sole_term, Var) for index in load.args[1:]) and loads == out.size
-            return not others and is_permuted and host is not None and host.is_view and not host.is_inlined
+            is_transposed = not others and is_permuted and host is not None and host.is_view and not host.is_inlined
+            return None if is_transposed else Reason.CONTRACTION
         if runs_scalar and self.element_cost > CHEAP and loads * 4 > out.size:
-            return False  # on its own it runs in vectors
+            return Reason.SEQUENTIAL_READER
         if copies > 1 and not (may_repeat and copies * code_size(self.loop.body) <= MAX_COPIED_STATEMENTS):
-            return False
+            return Reason.MANY_READERS
         is_in_order = all(site.host is None and _is_row_major(site.load) for site in self.sites)
         stored = work([self.loop])
         inlined = loads * (self.element_cost + (0 if is_in_order else self.outer_cost))
-        if not may_repeat:
-            return inlined <= stored * SLACK and loads <= out.size * SLACK
-        traffic = 2 if out.size * out.dtype.bytes <= CACHED_BYTES else 8
-        return inlined <= stored + traffic * out.size + loads
+        is_reread, traffic = loads > out.size * SLACK, 2 if out.size * out.dtype.bytes <= CACHED_BYTES else 8
+        allowed = stored + traffic * out.size + loads if may_repeat else stored * SLACK
+        if inlined <= allowed and (may_repeat or not is_reread):
+            return None
+        return Reason.MANY_READERS if copies > 1 else Reason.REREAD if is_reread else Reason.OTHER_ORDER
+
+
+def reason_to_be_whole(stmt: Stmt) -> Reason:
+    """Why an array that the statement takes or gives is in memory."""
+    kinds = {Fold: Reason.CARRIED, While: Reason.CARRIED, Update: Reason.UPDATED, Case: Reason.BRANCHED}
+    return (kinds | {Stack: Reason.INDEXED, For: Reason.WHOLE_ROWS}).get(type(stmt), Reason.PASSED)
 
 
 def _is_edge_test(stmt: Stmt) -> bool:
@@ -173,6 +199,7 @@ class _Uses:
         self.overwrites: dict[Atom, list[int]] = defaultdict(list)
         self.position = 0
         self._scan(body, 1, False, None)
+        self._escape(body.results, None)
 
     def _scan(self, block: Block, times: float, is_scalar: bool, host: _Producer | None) -> None:
         producers = self.producers
@@ -184,10 +211,9 @@ class _Uses:
                     producer.sites.append(_Site(stmt, times, self.position, is_scalar and not is_own_loop, host))
             elif type(stmt) not in SCALAR_STATEMENTS:
                 self._scan_compound(stmt, times, is_scalar, host)
-        self._escape(block.results)
 
     def _scan_compound(self, stmt: Stmt, times: float, is_scalar: bool, host: _Producer | None) -> None:
-        self._escape(stmt.args)
+        self._escape(stmt.args, stmt)
         if isinstance(stmt, Update | Fold | While):
             for array in stmt.args:
                 self.overwrites[array].append(self.position)
@@ -198,6 +224,7 @@ class _Uses:
             is_scalar = False
         for block in stmt.blocks:
             self._scan(block, times * trip_count(stmt), is_scalar, host)
+            self._escape(block.results, stmt)
 
     def _as_producer(self, loop: For, times: float) -> _Producer | None:
         levels = None if loop.may_not_return else _levels(loop)
@@ -209,10 +236,12 @@ class _Uses:
         *outer_costs, cost = (work(stmt for stmt in level if not _is_edge_test(stmt)) for level in levels)
         return _Producer(loop, times, self.position, cost, sum(outer_costs), is_view, as_contraction(loop) is not None)
 
-    def _escape(self, operands: Sequence[Any]) -> None:
+    def _escape(self, operands: Sequence[Any], user: Stmt | None) -> None:
         for operand in operands:
             if type(operand) is Var and (producer := self.producers.get(operand)):
                 producer.escapes = True
+                if user and not isinstance(user, For):
+                    producer.whole_because = reason_to_be_whole(user)
 
     def is_overwritten_between(self, producer: _Producer, last: int) -> bool:
         """Reading a larger array after it is updated would force a copy of it."""

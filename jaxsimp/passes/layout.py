@@ -14,7 +14,8 @@ from jaxsimp.cost import trip_count
 from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction
 from jaxsimp.passes.carries import SHORT
-from jaxsimp.rewriter import Rewriter
+from jaxsimp.reasons import Reason
+from jaxsimp.rewriter import Rewriter, stored_because
 from jaxsimp.simp_ir import Atom, Block, Case, For, Function, Load, Stmt
 
 MIN_REUSE = 12
@@ -85,5 +86,5 @@ class _Copier(Rewriter):
                 return self.emitter.for_(shape[len(at)], lambda index: copy(*at, index))
             return [self.emitter.load(array, [*at[:axis], at[-1].clamp(0, array.shape[axis] - 1), *at[axis:-1]])]
 
-        (copied,) = self.emitter.shared((array, axis), copy)
+        (copied,) = stored_because(Reason.LAYOUT, self.emitter.shared((array, axis), copy))
         return [self.emitter.load(copied, [*indices[:axis], *indices[axis + 1 :], indices[axis]])]

@@ -56,7 +56,7 @@ def _merged(loops: Sequence[Any]) -> For:
     block, reductions = copier.emitter.block([counter], body), [each for loop in loops for each in loop.reductions]
     merged = For(loops[0].size, block, reductions, [axis for _, axis in copier.rows.values()])
     merged.outs = (*(out for loop in loops for out in loop.outs[: loop.num_reduced]), *copier.rows)
-    merged.source = loops[0].source
+    merged.source, merged.origin = loops[0].source, None
     return merged
 
 

@@ -13,7 +13,8 @@ from typing import Any
 from jaxsimp.builder import build_for, build_reduce, building, in_range, monoid, prim
 from jaxsimp.folding import sole_op
 from jaxsimp.index import Index
-from jaxsimp.rewriter import Rewriter
+from jaxsimp.reasons import Reason
+from jaxsimp.rewriter import Rewriter, stored_because
 from jaxsimp.scalars import const
 from jaxsimp.simp_ir import Atom, Block, For, Function, Reduction, Update
 
@@ -64,12 +65,12 @@ class _Privatizer(Rewriter):
                 guard, *others = self.inline(stmt.body, first.clamp(0, length - 1), *indices)
                 return [guard & in_range(first, hi=length - 1), *others]
 
-            cleared = build_for(base.shape, lambda *_: reduction.neutral[0])
+            (cleared,) = stored_because(Reason.PRIVATE_TOTALS, [build_for(base.shape, lambda *_: reduction.neutral[0])])
             return self.emitter.update(cleared, (share, *rest), stmt.independent, stmt.combiner, point)
 
         def total(*i: Index) -> Atom:
             return prim(op, base[i], build_reduce([count], reduction, lambda number: parts[number, *i]))
 
         with building(self.emitter):
-            parts = build_for([count], part)
+            (parts,) = stored_because(Reason.PRIVATE_TOTALS, [build_for([count], part)])
             return [build_for(base.shape, total)]

@@ -13,7 +13,8 @@ from math import ceil, prod
 
 from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction, perfect_nest
-from jaxsimp.rewriter import Rewriter
+from jaxsimp.reasons import Reason
+from jaxsimp.rewriter import Rewriter, stored_because
 from jaxsimp.simp_ir import Atom, Block, For, Function, InRange, Load, Ordinal, Stmt
 
 MIN_COLUMNS, MIN_ROWS = 32, 64
@@ -91,7 +92,7 @@ class _Streamer(Rewriter):
             # A loop that has none to merge with takes several rows at once, which spares most writes to the totals.
             group = 1 if any(_is_made_by_rows(var) for var in total.reads if var.ndim > 1) else ROWS_AT_ONCE
             rows = self.emitter.for_(ceil(total.size / group), partial(self._row, nest, total, group), total.reductions)
-            self.totals[total] = rows, nest
+            self.totals[total] = stored_because(Reason.ROW_TOTALS, rows), nest
         return super().visit_for(stmt)
 
     def _row(self, nest: Sequence[For], total: For, group: int, row: Index) -> Sequence[Atom]:

@@ -126,7 +126,7 @@ def test_triangular_solve_with_every_option(shape, columns, dtype):
 def test_a_singular_triangular_solve_is_finite_up_to_the_zero(columns):
     a, b = np.tril(dominant((40, 40), np.float32)), gaussian((40, columns))
     a[30, 30] = 0
-    (got,) = run(lambda a, b: linalg.triangular_solve(a, b, left_side=True, lower=True), a, b)
+    got = run(lambda a, b: linalg.triangular_solve(a, b, left_side=True, lower=True), a, b)
     np.testing.assert_allclose(got[:30], np.linalg.solve(a[:30, :30], b[:30]), rtol=1e-4, atol=1e-6)
     assert not np.isfinite(got[30:]).any()
 

@@ -1,0 +1,154 @@
+"""A short report of what the compiler did, for a JAX user who knows no compilers."""
+
+import linecache
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from jaxsimp.concrete import Jaxpr, Source
+from jaxsimp.explain.findings import Kind, Loop, StoredArray, find_arrays, find_loops
+from jaxsimp.runtime.arguments import array_spec
+from jaxsimp.runtime.pool import num_threads
+from jaxsimp.stages import Stages
+
+_LINES_PER_LOOP, _READERS_PER_ARRAY, _CODE_WIDTH = 6, 3, 80
+_LEAST_SHARE = 0.005
+
+
+class Report(str):
+    """Text that a prompt shows as it is. `loops` and `arrays` hold everything that was found."""
+
+    loops: list[Loop]
+    arrays: list[StoredArray]
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain(jaxpr: Jaxpr, stages: Stages, limit: int | None, was_cached: bool) -> Report:
+    if limit is not None and limit < 1:
+        raise ValueError(f"limit must be at least 1, or None for everything, not {limit}")
+    stages.objects()
+    loops, arrays = find_loops(stages.program()), find_arrays(stages.program(), stages.optimized())
+    writer = _Writer(limit, may_read_files=not jaxpr.may_be_edited)
+    sections = [writer.loops(loops), writer.arrays(arrays), _memory(jaxpr, stages), _times(stages, was_cached)]
+    report = Report("\n\n".join("\n".join(section) for section in sections))
+    report.loops, report.arrays = loops, arrays
+    return report
+
+
+class _Writer:
+    def __init__(self, limit: int | None, may_read_files: bool) -> None:
+        """A saved program may name any file, and one that has changed since."""
+        self.limit, self.may_read_files = limit, may_read_files
+        self.texts: dict[str, list[str]] = {}
+
+    def loops(self, loops: Sequence[Loop]) -> Iterator[str]:
+        yield "Loops, by their estimated share of the work" if loops else "There is nothing to compute."
+        total = sum(loop.cost for loop in loops) or 1
+        shown = [loop for loop in loops[: self.limit] if self.limit is None or loop.cost >= total * _LEAST_SHARE]
+        shown = shown or [*loops[: self.limit]]
+        for loop in shown:
+            yield f"{loop.cost / total:6.0%}  {_title(loop)}"
+            if loop.inside:
+                yield f"        in each step of the {_steps(loop.inside)}{_at(loop.inside.source)}"
+            lines = sorted(loop.lines, key=loop.lines.__getitem__, reverse=True)
+            listed = sorted(lines if self.limit is None else lines[:_LINES_PER_LOOP])
+            yield from (f"          {_place(line)}  {self._code(line)}".rstrip() for line in listed)
+            if len(lines) > len(listed):
+                yield f"          and {_count(len(lines) - len(listed), 'more line')}"
+        if rest := loops[len(shown) :]:
+            yield f"{sum(loop.cost for loop in rest) / total:6.0%}  in {_count(len(rest), 'more loop')}"
+
+    def arrays(self, arrays: Sequence[StoredArray]) -> Iterator[str]:
+        yield "Arrays that are stored along the way" if arrays else "No array is stored, other than the results."
+        alike = sorted(Counter(arrays).items(), key=lambda item: -item[0].bytes * item[1])
+        for array, count in alike[: self.limit]:
+            what = (
+                f"{f'{count:,} of ' * (count > 1)}{array.type or 'scratch'}{' for each thread' * array.is_per_thread}"
+            )
+            made = f", made{_at(array.source)}" if array.source else ""
+            yield f"{_bytes(array.bytes * count):>11}  {what}{made}{_readers(array.readers)}"
+            yield f"{'':11}  because {array.reason.value}"
+        if rest := [array for array, count in alike[self.limit or len(alike) :] for _ in range(count)]:
+            yield f"{_bytes(sum(array.bytes for array in rest)):>11}  in {_count(len(rest), 'more array')}"
+
+    def _code(self, source: Source) -> str:
+        if source.text:
+            lines = self.texts.get(source.text) or self.texts.setdefault(source.text, source.text.split("\n"))
+            code = "".join(lines[source.line - 1 : source.line])
+        else:
+            code = linecache.getline(source.file, source.line) if self.may_read_files else ""
+        code = _printable(" ".join(code.split()))
+        return code if len(code) <= _CODE_WIDTH else code[: _CODE_WIDTH - 3] + "..."
+
+
+def _title(loop: Loop) -> str:
+    if loop.kind is Kind.SCALARS:
+        return "Arithmetic on single numbers, outside any loop"
+    if loop.kind is Kind.SEQUENCE:
+        return f"Arithmetic on single numbers, in the {_steps(loop)}{_at(loop.source)}"
+    if loop.kind is Kind.CALL:
+        return f"A call of {_callee(loop.callee)}"
+    noun = {Kind.NEST: "Loop", Kind.SCATTER: "Update", Kind.COPY: "Copy"}[loop.kind]
+    sizes = " x ".join("until done" if size is None else f"{size:,}" for size in loop.sizes)
+    traits = ["in tiles"] * loop.is_tiled + [f"calls {_callee(loop.callee)}"] * bool(loop.callee)
+    if loop.vector_axis:
+        length, width = loop.vector_axis
+        axis = f"the axis of {length:,}" if length in loop.sizes else f"runs of {length:,} elements"
+        traits.append(f"{width} at a time along {axis}")
+    else:
+        traits.append("one element at a time")
+    return f"{noun} over {sizes}: {', '.join([*traits, 'threaded' if loop.is_threaded else 'on one thread'])}"
+
+
+def _callee(name: str) -> str:
+    return f"LAPACK's {name.removesuffix('_')}" if name.endswith("_") else f"Python, for {name}"
+
+
+def _steps(loop: Loop) -> str:
+    return "while loop" if loop.sizes[0] is None else f"{loop.sizes[0]:,}-step loop"
+
+
+def _readers(readers: Sequence[Source]) -> str:
+    listed = ", ".join(map(_place, readers[:_READERS_PER_ARRAY])) + " and more" * (len(readers) > _READERS_PER_ARRAY)
+    return f", read at {listed}" if readers else ""
+
+
+def _memory(jaxpr: Jaxpr, stages: Stages) -> Iterator[str]:
+    results = sum(dtype.itemsize * prod(shape) for dtype, shape in (array_spec(x.type) for x in jaxpr.outvars))
+    scratch = stages.program().memory.total_bytes(num_threads())
+    yield f"Peak memory of a call: {_bytes(results + scratch)} on {_count(num_threads(), 'thread')}, arguments aside"
+    yield f"  {_bytes(results)} of results, and {_bytes(scratch)} of scratch, which the stored arrays share"
+
+
+def _times(stages: Stages, was_cached: bool) -> Iterator[str]:
+    note = ", measured now: the code itself came from the cache" if was_cached else ""
+    yield f"Compile time: {sum(stages.seconds.values()) * 1e3:,.0f} ms{note}"
+    for stage, seconds in sorted(stages.seconds.items(), key=lambda item: -item[1]):
+        yield f"{seconds * 1e3:8,.0f} ms  {stage}"
+
+
+def _place(source: Source) -> str:
+    """The folder is there for the many libraries that have a `_base.py`."""
+    folder, name = os.path.split(source.file)
+    is_library = "site-packages" in folder
+    return _printable(f"{folder.rpartition('site-packages/')[2] + '/' if is_library else ''}{name}:{source.line}")
+
+
+def _at(source: Source | None) -> str:
+    return f" at {_place(source)}" if source else ""
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _bytes(count: int) -> str:
+    power = min((max(count, 1).bit_length() - 1) // 10, 4)
+    return f"{count / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{count} B"
