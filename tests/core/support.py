@@ -95,14 +95,17 @@ def call_within_walls(compiled, args, at_end):
     return results
 
 
-def disagreement_of(compiled, args, expected):
+def disagreement_of(compiled, args, expected, keeps_zero_signs=False):
     """How the results differ from those expected, if they do at all."""
     for at_end in (True, False):
         for position, (got, want) in enumerate(zip(call_within_walls(compiled, args, at_end), expected, strict=True)):
             assert (got.dtype, got.shape) == (want.dtype, want.shape)
             if got.dtype == bool:
                 got = got.view(np.uint8)  # Else rubbish would pass for True.
-            if len(wrong := np.argwhere((got != want) & ((got == got) | (want == want)))):
+            is_wrong = got != want
+            if keeps_zero_signs and got.dtype.kind == "f":
+                is_wrong |= np.signbit(got) != np.signbit(want)
+            if is_wrong.any() and len(wrong := np.argwhere(is_wrong & ((got == got) | (want == want)))):
                 at = tuple(wrong[0].tolist())
                 return f"{len(wrong)} of {got.size} in result {position}, first {got[at]} for {want[at]} at {at}"
     return None

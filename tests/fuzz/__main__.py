@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from fuzz import campaign
+from fuzz import campaign, planted
 
 os.environ["JAXSIMP_CACHE_DIR"] = ""  # The cache knows nothing of patches to the compiler.
 log_argument = click.argument("log", type=click.Path(dir_okay=False, path_type=Path))
@@ -39,6 +39,16 @@ def summary(log):
 def shrink(seed, number, may_crash):
     """Prints the smallest form of a program that failed."""
     campaign.shrink(seed, number, may_crash)
+
+
+@main.command()
+@click.argument("pattern", default="")
+@click.option("--count", default=3000, show_default=True, help="The most programs to try.")
+@click.option("--seed", default=0, help="The first batch's.")
+def plant(pattern, count, seed):
+    """Shows that programs catch planted faults: those whose names hold PATTERN."""
+    if missed := planted.hunt(count, seed, pattern):
+        sys.exit("Not caught:\n" + "\n".join(missed))
 
 
 main()

@@ -10,8 +10,10 @@ from unittest.mock import patch
 import jax
 import numpy as np
 from core.support import ALL_TARGETS, disagreement_of
+from jax.extend.core import subjaxprs
 
 from fuzz import eager
+from fuzz.plans import check_plan
 from jaxsimp.checker import check
 from jaxsimp.compiled import Compiled
 from jaxsimp.frontend import read
@@ -60,19 +62,29 @@ def _checked_stages(function, target, stages=pipeline.stages):
         yield stage
 
 
+def _primitives(jaxpr):
+    return {eqn.primitive.name for eqn in jaxpr.eqns}.union(*map(_primitives, subjaxprs(jaxpr)))
+
+
 class Trial:
     def __init__(self, program):
-        self.program = program
+        self.program, self.target = program, ALL_TARGETS[program.target]
         with program.precision():
             self.traced = program.trace()
             self.jaxpr = read(self.traced, None, has_rule, None)
         self.arguments = program.arguments(self.traced.jaxpr.in_avals)
         self.was_eager = False
+        self.keeps_zero_signs = _primitives(self.traced.jaxpr).isdisjoint(eager.SUMS | {"add_any"})
+
+    def settings(self, is_optimised=True):
+        settings = {"passes.pipeline.stages": _checked_stages} | (LOW_THRESHOLDS if self.program.is_stressed else {})
+        return patched(settings if is_optimised else settings | {"passes.pipeline.PIPELINE": []})
 
     def compile(self, is_optimised=True):
-        settings = {"passes.pipeline.stages": _checked_stages} | (LOW_THRESHOLDS if self.program.is_stressed else {})
-        with patched(settings if is_optimised else settings | {"passes.pipeline.PIPELINE": []}):
-            return Compiled(self.jaxpr, ALL_TARGETS[self.program.target])
+        with self.settings(is_optimised):
+            compiled = Compiled(self.jaxpr, self.target)
+            check_plan(compiled.stages.program())
+        return compiled
 
     def jitted_results(self):
         with self.program.precision():
@@ -88,7 +100,7 @@ class Trial:
     def disagreement(self, versions, expected):
         for name, compiled in versions.items():
             for args, results in zip(self.arguments, expected):
-                if problem := disagreement_of(compiled, args, results):
+                if problem := disagreement_of(compiled, args, results, self.keeps_zero_signs):
                     return f"{name} code is wrong: {problem}"
         return None
 

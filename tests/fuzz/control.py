@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from fuzz.operations import BODIES, OPERATIONS, mixed, operation, updated
+from fuzz.operations import BODIES, OPERATIONS, costly, mixed, operation, updated
 from fuzz.scope import cast, numeric, scalar
 
 
@@ -67,6 +67,34 @@ def scan(s, body):
         return _following(inner, carries), ys
 
     return lax.scan(step, inits, [lax.iota("int32", length), *xs], reverse=reverse)
+
+
+@operation(0, bodies=1)
+def recurrence(s, body):
+    """A loop that reads one matrix again and again."""
+    size, length = s.size(64), s.size(40)
+    weights, axis = numeric(s.like((size, size))), s.below(2)
+
+    def step(state, row):
+        product = lax.dot_general(weights, state, (([axis], [0]), ([], [])))
+        inner = run_steps(s.inner([row, state, product], length // 8, is_repeated=True), body)
+        return inner.tamed(mixed(inner, product, inner.like((size,), product.dtype))), state
+
+    return lax.scan(step, s.like((size,), weights.dtype), s.like((length, size)), reverse=s.chance(0.3))
+
+
+@operation(0, bodies=1)
+def costly_scan(s, body):
+    """Scalar carries, with work between them that need not wait for the previous step."""
+    inits, length = [s.like(()) for _ in range(s.between(1, 3))], s.size(300)
+
+    def step(carries, element):
+        inner = s.inner([element, *carries], length // 8, is_repeated=True)
+        inner.values.append(made := costly(inner, inner.one_of(element, *carries)))
+        first, *others = _following(run_steps(inner, body), carries)
+        return [inner.tamed(mixed(inner, first, cast(made, first.dtype))), *others], (made, carries[-1])[inner.below(2)]
+
+    return lax.scan(step, inits, s.like((length,)), reverse=s.chance(0.3))
 
 
 @operation(3, bodies=1)
@@ -150,6 +178,21 @@ def calls(s, body):
     for _ in range(count):
         earlier, values = values, shared(values)
     return earlier[:1] + values
+
+
+@operation(0, bodies=1)
+def many_calls(s, body):
+    """Enough code for sharing and outlining at the usual thresholds. A sort is long for us, and short for XLA."""
+    values = [s.like(s.shape(s.between(1, 2), 600), "int32")]
+
+    def step(x):
+        inner = run_steps(s.inner([x], is_repeated=True), body)
+        return lax.sort(mixed(inner, x, inner.like(x.shape, x.dtype)), inner.below(x.ndim))
+
+    step = jax.jit(step) if s.chance(0.5) else step
+    for _ in range(9):
+        values.append(step(values[-1]))
+    return values[s.below(9)], values[-1]
 
 
 @operation(4, bodies=1)

@@ -5,16 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-# These may be reordered, or fused with an addition.
-SUMS_AND_PRODUCTS = {
-    "conv_general_dilated",
-    "cumsum",
-    "dot_general",
-    "integer_pow",
-    "mul",
-    "reduce_sum",
-    "scatter-add",
-}
+# Sums may be reordered, and products fused with them.
+SUMS = {"conv_general_dilated", "cumsum", "dot_general", "reduce_sum", "scatter-add"}
+SUMS_AND_PRODUCTS = SUMS | {"integer_pow", "mul"}
 
 
 class Inexact(Exception):

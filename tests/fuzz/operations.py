@@ -77,9 +77,9 @@ def convert(s):
 
 
 @operation(2)
-def costly(s):
+def costly(s, x=None):
     """At these few integers, none of the functions is near enough to an integer for its rounding to matter."""
-    x = s.constant(s.tamed(cast(s.array(0), "float32")))
+    x = s.constant(s.tamed(cast(s.array(0) if x is None else x, "float32")))
     return lax.floor(lax.mul(s.one_of(lax.sin, lax.cos, lax.log1p, lax.atan)(lax.add(x, np.float32(1))), np.float32(5)))
 
 
@@ -194,7 +194,8 @@ def column_sums(s):
         return reduce(s)
     x = numeric(s.like((rows, columns)))
     x = mixed(s, x, lax.broadcast_in_dim(lax.reduce_max(s.constant(x), [1]), x.shape, [0])) if s.chance(0.6) else x
-    return [s.one_of(lax.reduce_sum, lax.reduce_sum, lax.reduce_max)(s.constant(x), [0]) for _ in range(2)]
+    reductions = [s.one_of(lax.reduce_sum, lax.reduce_sum, lax.reduce_max), lax.reduce_min][: s.between(1, 2)]
+    return [x, *(reduction(s.constant(x), [0]) for reduction in reductions)][s.below(2) :]
 
 
 @operation(1)

@@ -42,8 +42,13 @@ THEMES = (
     Theme((TINY, SHORT, MEDIUM), "vmap mapped"),
     Theme((SHORT, SHORT + MEDIUM, MEDIUM), "dot dot dot convolve", 40_000),
     Theme((SHORT + MEDIUM, MEDIUM), "scan while_loop switch update"),
-    Theme((TINY, SHORT + MEDIUM), "calls"),
-    Theme((SHORT + MEDIUM, (1025, 2049, 4099, 8193, 20011)), "reduce column_sums histogram update_each_row", 300_000),
+    Theme((TINY, SHORT + MEDIUM), "calls " * 8 + "many_calls"),
+    Theme((TINY, SHORT, SHORT + MEDIUM), "recurrence costly_scan"),
+    Theme(
+        (SHORT + MEDIUM, (1025, 2049, 4099, 8193, 20011)),
+        "reduce column_sums column_sums histogram update_each_row",
+        700_000,
+    ),
 )
 
 
@@ -79,15 +84,18 @@ class Program(NamedTuple):
         return jax.enable_x64(any(dtype.endswith("64") for dtype in self.dtypes))
 
     def arguments(self, types):
-        """Two lists. In the second, some integers are extreme, and arguments of one type are often one array."""
+        """Two lists. In the second, some numbers are extreme, and arguments of one type are often one array."""
         rng = np.random.default_rng(list(self.tape))
         mild, hostile = ([small_integers(rng, x.shape, x.dtype) for x in types] for _ in range(2))
-        for array in hostile:
+        for array in (x for x in hostile if x.size):
             if array.dtype.kind in "iu":
                 limits = np.iinfo(array.dtype)
                 edges = [limits.min, limits.max, limits.max // 2 + 1, -1, *self.sizes, *(-n for n in self.sizes)]
                 extremes = np.array([edge % 2**64 for edge in edges], "uint64").astype(array.dtype)
                 np.copyto(array, rng.choice(extremes, array.shape), where=rng.random(array.shape) < 0.4)
+            elif array.dtype.kind == "f":
+                count = rng.choice([0, 1, 3, array.size // 4])
+                array.flat[rng.integers(array.size, size=count)] = rng.choice([-0.0, np.inf, -np.inf, np.nan], count)
         first_of_type = {}
         return mild, [first_of_type.setdefault((x.shape, x.dtype), x) if rng.random() < 0.7 else x for x in hostile]
 
@@ -101,18 +109,21 @@ def _step(draw, names, depth):
     return Step(name, draw(tapes), tuple(draw(_steps(depth + 1)) for _ in range(BODIES[name])))
 
 
+def _names(depth):
+    """Each as often as its weight. Bodies have fewer bodies in them with depth."""
+    weights = {name: weight // depth if BODIES[name] and depth else 2 * weight for name, weight in WEIGHTS.items()}
+    return [name for name, weight in weights.items() if depth < MAX_DEPTH or not BODIES[name] for _ in range(weight)]
+
+
 @cache
 def _steps(depth):
-    """Bodies get shorter, and have fewer bodies in them, with depth."""
-    weights = {name: weight // depth if BODIES[name] and depth else 2 * weight for name, weight in WEIGHTS.items()}
-    names = [name for name, weight in weights.items() if depth < MAX_DEPTH or not BODIES[name] for _ in range(weight)]
-    return st.lists(_step(names, depth), max_size=max(3 - depth, 1)).map(tuple)
+    return st.lists(_step(_names(depth), depth), max_size=max(3 - depth, 1)).map(tuple)
 
 
 @st.composite
 def programs(draw):
     theme = draw(st.sampled_from(THEMES))
-    favourite = _step(theme.favourites.split() or list(WEIGHTS), 0)
+    favourite = _step(theme.favourites.split() or _names(0), 0)
     return Program(
         (*draw(_steps(0)), draw(favourite), *draw(_steps(1))),
         tuple(draw(st.sampled_from(sizes)) for sizes in theme.sizes),

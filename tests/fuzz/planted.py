@@ -1,0 +1,143 @@
+"""Plants faults in the compiler, one at a time, and counts the programs that it takes to catch each."""
+
+import inspect
+import itertools
+import multiprocessing
+import pkgutil
+import signal
+import sys
+import warnings
+from contextlib import contextmanager, suppress
+from types import CodeType
+from typing import NamedTuple
+
+from fuzz.comparison import Trial
+from fuzz.programs import batch
+from jaxsimp.stages import Stages
+
+CPU_SECONDS = 20
+
+
+class Fault(NamedTuple):
+    function: str
+    right: str
+    wrong: str
+
+    def mutant(self):
+        """The function, and its code with the fault in it."""
+        function = pkgutil.resolve_name(f"jaxsimp.{self.function}")
+        source, module = inspect.getsource(function), inspect.getmodule(function)
+        if self.right not in source:
+            raise LookupError(f"{self.function} no longer says {self.right!r}")
+        text = inspect.getsource(module).replace(source, source.replace(self.right, self.wrong))
+        code = compile(text, module.__file__, "exec")
+        for name in function.__qualname__.split("."):
+            code = next(x for x in code.co_consts if isinstance(x, CodeType) and x.co_name == name)
+        return function, code
+
+
+FAULTS = {
+    "folding: the wrong arm of a nested select": Fault("folding._select", "inner[1], no", "inner[2], no"),
+    "folding: a conversion's sign is ignored": Fault("folding._convert", "x.dtype.lo <= original.lo and ", ""),
+    "folding: a negative counter is floored": Fault("folding._index_arithmetic", "x.lo >= 0 and ", ""),
+    "indices: nested divisions lose a factor": Fault("index.Index.__floordiv__", "const * term.divisor", "const"),
+    "indices: a carry between digits is lost": Fault("index.Index._coarsen", "low.hi // unit", "(low.hi - 1) // unit"),
+    "fusion: a row is passed on along the wrong axis": Fault(
+        "passes.merge._can_merge", "user.reads[var] != maker.writes[var]", "user.reads[var] is None"
+    ),
+    "interchange: a member reads its neighbour's row": Fault(
+        "passes.unbatch._Slicer.load", " or indices[array.axis] != self.member", ""
+    ),
+    "streaming: the last group runs past the rows": Fault(
+        "passes.stream._Streamer._group", "in_range(row, 0, total.size - 1)", "in_range(row, 0, total.size)"
+    ),
+    "in place: an update overwrites what it reads": Fault(
+        "imp.lifetimes._overwritable", "if is_read_meanwhile", "if 0"
+    ),
+    "in place: a loop overwrites what it closes over": Fault(
+        "imp.lifetimes._unshared", "arg not in read_inside and", ""
+    ),
+    "in place: a reversed loop starts in the wrong half": Fault(
+        "imp.bufferize._Bufferizer.visit_fold", "stmt.size - 1 - index if stmt.reverse else index", "index"
+    ),
+    "tiles: the last panel sticks out": Fault(
+        "imp.tile._Tiler.emit", "size - tiling.width)", "size - tiling.width + 1)"
+    ),
+    "tiles: the last block is dropped": Fault("imp.tile._Tiler.emit", "ceil(tiles / per_block)", "tiles // per_block"),
+    "masks: a branch forgets the mask round it": Fault(
+        "imp.lanes.LaneRewriter.visit_case", '_masked(emitter.prim("and", self.mask, taken)', "_masked(taken"
+    ),
+    "masks: a finished lane's memory is written": Fault(
+        "imp.lanes.LaneRewriter.visit_while", "_masked(active,", "_masked(self.mask,"
+    ),
+    "tails: overlapping lanes are summed twice": Fault(
+        "imp.vectorize._Vectorizer._vector_loop", "if overlaps_in_loop and following", "if 0"
+    ),
+    "tails: an accumulation is repeated": Fault("imp.vectorize._is_repeatable", "return all(", "return 1 or all("),
+    "tails: a strided read ends one past its array": Fault("imp.interleave.read_strided", "<= size", "<= size + 1"),
+    "threads: the last part of a scatter is too long": Fault(
+        "passes.privatize._Privatizer.visit_update", "hi=length - 1", "hi=length"
+    ),
+    "memory: a gap that is a little too small is taken": Fault(
+        "imp.memory._first_gap", ">= size", ">= size - ALIGNMENT"
+    ),
+    "memory: only the last threaded loop is counted": Fault(
+        "imp.memory._place", "max(plan.worker_bytes, _place(stmt.body, [], plan))", "_place(stmt.body, [], plan)"
+    ),
+}
+
+
+@contextmanager
+def _planted(function, code):
+    original, function.__code__ = function.__code__, code
+    try:
+        yield
+    finally:
+        function.__code__ = original
+
+
+def _output(trial):
+    """What the compiler makes, short of machine code."""
+    stages = Stages(trial.jaxpr, trial.target)
+    with trial.settings(), suppress(Exception):
+        return stages.module().text.whole(), stages.program().memory.total_bytes(2)
+    return None
+
+
+def _try_with(mutant, trial, expected):
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+    sys.stderr = None
+    with _planted(*mutant):
+        sys.exit(2 * bool(trial.disagreement({"optimised": trial.compile()}, expected)))
+
+
+def _symptom(mutant, trial, expected):
+    child = multiprocessing.get_context("fork").Process(target=_try_with, args=(mutant, trial, expected))
+    child.start()
+    child.join()
+    if child.exitcode < 0:
+        return signal.Signals(-child.exitcode).name
+    return (None, "a failed check", "a wrong result")[child.exitcode]
+
+
+def hunt(most, seed, pattern=""):
+    """Gives the faults that `most` programs did not catch."""
+    warnings.filterwarnings("ignore", message=".*fork.*")  # The children never call JAX.
+    free = {name: fault.mutant() for name, fault in FAULTS.items() if pattern in name}
+    programs = (program for each in itertools.count(seed) for program in batch(each).values())
+    for count, program in enumerate(itertools.islice(programs, most), 1):
+        trial = Trial(program)
+        usual, suspects = _output(trial), []
+        for name, mutant in free.items():
+            with _planted(*mutant):
+                suspects += [name] * (_output(trial) != usual)
+        # Only a program that is right without the fault can be said to catch it.
+        if not suspects or trial.disagreement({"optimised": trial.compile()}, expected := trial.jitted_results()):
+            continue
+        for name in suspects:
+            if symptom := _symptom(free[name], trial, expected):
+                print(f"{name:55} caught by program {count:5}, with {symptom}", flush=True)
+                del free[name]
+        if not free:
+            break
+    return list(free)
