@@ -8,7 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxsimp.dtypes import I64
+from jaxsimp.emitter import Emitter
+from jaxsimp.imp.addressing import number, within
 from jaxsimp.index import Clamp, Div, Index, Mod, ravel, unravel
+from jaxsimp.scalars import const
 from jaxsimp.simp_ir import Var
 
 thorough = settings(max_examples=200, deadline=None, derandomize=True, database=None)
@@ -100,6 +103,64 @@ def test_substitution_keeps_values_and_never_widens_bounds(tree, replacements, r
     after = before.substitute(stand_ins.get)
     np.testing.assert_array_equal(values(after, grids), computed(tree, [values(index, grids) for index in inner]))
     assert before.lo <= after.lo and after.hi <= before.hi
+
+
+@thorough
+@given(trees, trees, ranges)
+def test_indices_that_are_equal_or_a_constant_apart_are_so_everywhere(first, second, ranges):
+    """Loads are shared, and loops merged, on the strength of this."""
+    grids = variables(ranges)
+    left, right = (computed(tree, [*map(Index.of, grids)]) for tree in (first, second))
+    gaps = computed(first, [*grids.values()]) - computed(second, [*grids.values()])
+    np.testing.assert_array_equal(values(left - right, grids), gaps)
+    assert left != right or (hash(left) == hash(right) and not gaps.any())
+    assert left - left == Index(0)
+
+
+@thorough
+@given(st.lists(st.sampled_from([1, 2, 2, 3, 3, 4, 5]), min_size=2, max_size=5), st.data())
+def test_chains_of_reshapes_and_transposes_follow_numpy(factors, data):
+    def regrouped():
+        order, cuts = data.draw(st.permutations(factors)), data.draw(st.sets(st.integers(1, len(factors) - 1)))
+        return [int(part.prod()) for part in np.split(np.array(order), sorted(cuts))]
+
+    array, steps = np.arange(np.prod(factors)), []
+    for _ in range(data.draw(st.integers(1, 3))):
+        shape = regrouped()
+        steps.append((array.shape, shape, axes := data.draw(st.permutations(range(len(shape))))))
+        array = array.reshape(shape).transpose(axes)
+    grids = variables([(0, size - 1) for size in array.shape])
+    indices = [*map(Index.of, grids)]
+    for before, shape, axes in reversed(steps):
+        indices = unravel(ravel([indices[axis] for axis in np.argsort(axes)], shape), before)
+        assert all(index.lo >= 0 and index.hi < size for index, size in zip(indices, before))
+    np.testing.assert_array_equal(values(indices[0], grids), array)
+
+
+def test_two_divisions_in_a_row_exhaustively():
+    grids = variables([(0, 5), (-1, 2)])
+    functions, numbers = (operator.floordiv, operator.mod), (2, 3, 4, 6)
+    for first, second, a, b, scale, shift in itertools.product(functions, functions, *[numbers] * 3, range(-2, 3)):
+        index, want = (second(first(i * scale + j, a) + shift, b) for i, j in (map(Index.of, grids), grids.values()))
+        assert (values(index, grids) == want).all()
+
+
+@thorough
+@given(trees, ranges, st.data())
+def test_the_arithmetic_that_an_index_becomes(tree, ranges, data):
+    """The emitter folds it once each variable is a constant, with the machine's own wrapping and division."""
+    grids = variables(ranges)
+    index, want = computed(tree, [*map(Index.of, grids)]), computed(tree, [*grids.values()])
+    point, (lo, hi) = tuple(data.draw(st.integers(0, size - 1)) for size in want.shape), data.draw(bounds)
+    known = {var: const(int(grid[point]), I64) for var, grid in grids.items()}
+
+    class AtThePoint(Emitter):
+        def prim(self, op, *args, **dtype):
+            return super().prim(op, *(known.get(arg, arg) for arg in args), **dtype)
+
+    assert number(AtThePoint(), index).value == want[point]
+    if max(lo, index.lo) <= min(hi, index.hi) and (index.lo < lo or hi < index.hi):
+        assert within(AtThePoint(), index, lo, hi).value == (lo <= want[point] <= hi)
 
 
 def test_reshapes_cancel():
