@@ -8,20 +8,21 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
-from jax._src import core
-from jax._src.interpreters import partial_eval
 from jax._src.util import weakref_lru_cache
+
+from jaxsimp.interop.releases import core, partial_eval
 
 call_p: Any = core.Primitive("jaxsimp_call")
 call_p.multiple_results = True
 call_p.skip_canonicalization = True
 call_p.is_effectful = lambda params: bool(params["jaxpr"].effects)
-call_p.is_high = lambda *_, jaxpr, **__: jaxpr.is_high
 
 
-@call_p.def_effectful_abstract_eval
 def _result_types(*_: Any, jaxpr: Any, varying: Sequence[Any] = ()) -> tuple[list[Any], Any]:
     return [outer_type(aval, varying) for aval in jaxpr.out_avals], core.positional_effects(jaxpr)
+
+
+call_p.def_effectful_abstract_eval(_result_types)
 
 
 def outer_type(aval: Any, varying: Sequence[Any]) -> Any:

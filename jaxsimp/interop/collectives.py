@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
-from jax._src import core
 from jax._src.util import weakref_lru_cache
 
 from jaxsimp.frontend.live import ClosedJaxpr
 from jaxsimp.interop.call import call_p
+from jaxsimp.interop.releases import core
 
 
 def communicates(jaxpr_or_eqn: Any) -> bool:

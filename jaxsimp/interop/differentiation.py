@@ -5,11 +5,10 @@ from itertools import compress
 from typing import Any
 
 import jax
-from jax._src.interpreters import ad
 from jax._src.util import split_list, subs_list, weakref_lru_cache
 
 from jaxsimp.interop.call import bind_without_copies, call_p, inner_type
-from jaxsimp.interop.releases import IS_OLDER
+from jaxsimp.interop.releases import IS_OLDER, ad
 
 
 def jvp(primals: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any, **params: Any) -> tuple[Any, Any]:

@@ -1,16 +1,16 @@
 """Turns the arguments of a `Compiled`, among which are tracers, into operands of exactly its types."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core
 from jax._src.state.types import AbstractRef
 
 from jaxsimp.concrete import ArrayType, Jaxpr, is_key
 from jaxsimp.frontend.expansion import live_dtype
 from jaxsimp.interop.rebuild import live_value
+from jaxsimp.interop.releases import core
 from jaxsimp.runtime.arguments import Converter, array_spec
 
 
@@ -32,7 +32,7 @@ def _stand_in(arg: Any) -> Any:
     aval = jax.typeof(arg)
     if isinstance(aval, core.AbstractToken):
         return None
-    if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+    if is_key(str(aval.dtype)):
         type_ = ArrayType(str(aval.dtype), aval.shape)
         dtype, shape = array_spec(type_)
         return live_value(np.zeros(shape, dtype), type_)
@@ -53,10 +53,10 @@ def _operand(arg: Any, array: np.ndarray, wanted: ArrayType) -> Any:
 
 def varying_alike(operands: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
     """Inside a `shard_map`, makes each operand vary along all the mesh axes that any does, and gives those axes."""
-    own = [aval.mat.varying if hasattr(aval := jax.typeof(operand), "mat") else frozenset() for operand in operands]
+    own: list[Any] = [aval.mat.varying if hasattr(aval, "mat") else () for aval in map(jax.typeof, operands)]
     varying = tuple(axis for axis in jax.sharding.get_abstract_mesh().axis_names if any(axis in each for each in own))
 
-    def widened(operand: Any, axes: frozenset[Any]) -> Any:
+    def widened(operand: Any, axes: Collection[Any]) -> Any:
         missing = tuple(axis for axis in varying if axis not in axes)
         if missing and isinstance(jax.typeof(operand), AbstractRef):
             raise TypeError(f"a ref of type {jax.typeof(operand)} must vary along {missing}, as other arguments do")

@@ -56,7 +56,6 @@ def bind_compiled(compiled: Compiled, *args: Any) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@call_p.def_impl
 def _run(*args: Any, jaxpr: Any, **_: Any) -> list[Any]:
     compiled = compiled_for(jaxpr)
     results = compiled(
@@ -65,3 +64,6 @@ def _run(*args: Any, jaxpr: Any, **_: Any) -> list[Any]:
     results = [results] if len(jaxpr.out_avals) == 1 else results
     sharding = default_sharding()
     return [as_jax_array(result, aval, sharding) for result, aval in zip(results, jaxpr.out_avals)]
+
+
+call_p.def_impl(_run)

@@ -1,15 +1,13 @@
 """Splitting and trimming a `jaxsimp_call`: partial evaluation, rematerialisation and dead code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from jax._src import core
-from jax._src.interpreters import partial_eval, remat
 from jax._src.util import merge_lists, partition_list, split_list, subs_list
 
 from jaxsimp.interop.call import bind_without_copies, call_p, outer_type
-from jaxsimp.interop.releases import IS_OLDER
+from jaxsimp.interop.releases import IS_OLDER, core, partial_eval, remat
 
 
 def evaluate_partially(trace: Any, *tracers: Any, jaxpr: Any, **params: Any) -> list[Any]:
@@ -37,9 +35,8 @@ split_by_policy = partial(
 
 def rematerialize(context: Any, *args: Any, jaxpr: Any, **params: Any) -> tuple[Any, ...]:
     """What `jax.checkpoint` uses under the option `jax_remat3`."""
-    split: Callable[..., Any] = remat.remat_jaxpr
     options = (context,) if IS_OLDER else (context.policy, context.custom_vjp_rules, False)
-    forward, again, _ = split(jaxpr, *options)
+    forward, again, _ = remat.remat_jaxpr(jaxpr, *options)
     results, saved = split_list(bind_without_copies(*args, jaxpr=forward, **params), [len(jaxpr.out_avals)])
 
     def recompute(saved: Sequence[Any], *args: Any) -> Any:
@@ -51,7 +48,7 @@ def rematerialize(context: Any, *args: Any, jaxpr: Any, **params: Any) -> tuple[
 def drop_dead_code(used_results: Sequence[bool], *rest: Any) -> tuple[Sequence[bool], Any]:
     """Uses the rule of JAX's own call, which differs only in the name of its parameter."""
     *liveness, eqn = rest
-    rule: Callable[..., Any] = partial_eval.dce_rules[core.closed_call_p]
+    rule = partial_eval.dce_rules[core.closed_call_p]
     used, pruned = rule(used_results, *liveness, eqn.replace(params={"call_jaxpr": eqn.params["jaxpr"]}))
     if pruned is None:
         return used, None

@@ -5,15 +5,21 @@ from itertools import islice
 from typing import Any
 
 import jax
-from jax._src import checkify, core
-from jax._src.interpreters import ad, batching, partial_eval, remat
-from jax._src.state import discharge
 from jax._src.state.types import AbstractRef
 
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.interop import differentiation, staging
 from jaxsimp.interop.call import call_p, inner_type
-from jaxsimp.interop.releases import blaming_an_unknown_release
+from jaxsimp.interop.releases import (
+    ad,
+    batching,
+    blaming_an_unknown_release,
+    checkify,
+    core,
+    discharge,
+    partial_eval,
+    remat,
+)
 
 
 def register_rules() -> None:
@@ -57,8 +63,7 @@ def _add_checks(*context_and_args: Any, jaxpr: Any, **params: Any) -> Any:
     (*context, error, enabled), args = _split_off_operands(context_and_args, jaxpr)
     leaves, structure = jax.tree.flatten(error)
     types = [inner_type(jax.typeof(value), params.get("varying", ())) for value in (*leaves, *args)]
-    transform: Any = checkify.jaxpr_to_checkify_jaxpr
-    checked, result_structure, _ = transform(*context, jaxpr, enabled, structure, *types)
+    checked, result_structure, _ = checkify.jaxpr_to_checkify_jaxpr(*context, jaxpr, enabled, structure, *types)
     return result_structure.unflatten(call_p.bind(*leaves, *args, jaxpr=checked, **params))
 
 
