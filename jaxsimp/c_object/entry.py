@@ -1,9 +1,11 @@
 """Wraps a kernel in a C function, and puts all that its environment points to into the same module."""
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jaxsimp.c_object.signature import Signature
+from jaxsimp.concrete import ArrayType
 from jaxsimp.imp.ir import Program
 from jaxsimp.imp.memory import ALIGNMENT
 from jaxsimp.llvm.module import ModuleText
@@ -12,6 +14,7 @@ from jaxsimp.simp_ir import Symbol
 from jaxsimp.target import Target
 
 OVERLAP_STATUS = 1
+_MOST_COMPARED = 8
 
 
 class Standalone(NamedTuple):
@@ -44,16 +47,27 @@ def _constants(name: str, type_: str, values: Sequence[object]) -> str:
     return f"{name} = private constant [{len(values)} x {type_}] [{', '.join(f'{type_} {x}' for x in values)}]"
 
 
+def _likely_overlaps(signature: Signature) -> Iterator[tuple[int, int]]:
+    """The positions of a result and of an earlier parameter of its type.
+
+    All such pairs could take longer to test than the program takes to run. The likeliest for the n-th result of a type
+    is the n-th argument, so its neighbours are the ones that are kept.
+    """
+    peers: dict[ArrayType, list[int]] = defaultdict(list)
+    results_so_far: Counter[ArrayType] = Counter()
+    for position, array in enumerate([*signature.args, *signature.results]):
+        if position >= len(signature.args):
+            earlier = peers[array.type]
+            start = max(0, min(results_so_far[array.type] - _MOST_COMPARED // 2, len(earlier) - _MOST_COMPARED))
+            yield from ((position, other) for other in earlier[start : start + _MOST_COMPARED])
+            results_so_far[array.type] += 1
+        peers[array.type].append(position)
+
+
 def _write_entry(text: ModuleText, signature: Signature) -> None:
     """It refuses an array that is passed both as a result and as another parameter, which is an easy mistake."""
     arrays, first_result = [*signature.args, *signature.results], len(signature.args)
-    pairs = [
-        number
-        for position, result in enumerate(signature.results, first_result)
-        for other in range(position)
-        if arrays[other].type == result.type and result.bytes
-        for number in (position, other, result.bytes)
-    ]
+    pairs = [number for one, other in _likely_overlaps(signature) for number in (one, other, arrays[one].bytes)]
     text.tables["@the.pairs"] = _constants("@the.pairs", "i64", pairs)
     parameters = "".join(f"ptr %{array.name}, " for array in arrays)
     stores = "".join(

@@ -20,7 +20,8 @@ _KEYWORDS = """
     short signed sizeof static static_assert static_cast std struct switch template this thread_local throw true try
     typedef typeid typename typeof union unix unsigned using virtual void volatile while xor xor_eq
 """
-_RESERVED = re.compile(r"_[_A-Z].*|.*_t|[sdcz][a-z0-9]{4,5}_")  # for the compiler, for types, and LAPACK's
+_MACROS = r"NULL|EOF|assert|errno|offsetof|(U?INT\w*|SIZE|PTRDIFF|SIG_ATOMIC|WCHAR|WINT)_(MIN|MAX|WIDTH|C)"
+_RESERVED = re.compile(rf"_.*|.*_t|{_MACROS}|[sdcz][a-z0-9]{{4,5}}_")  # The last are LAPACK's.
 _C_TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
 _WIDTH = 100
 
@@ -59,7 +60,7 @@ def write_header(signature: Signature, module: Standalone, target: Target) -> st
         "whose contents do not matter. The function allocates nothing and keeps no state, so threads may call it at "
         "once, each with its own scratch.",
         "A result must not overlap another parameter. Returns 0 on success, or "
-        f"{OVERLAP_STATUS}, having written nothing, if a result overlaps an array of the same type and shape.",
+        f"{OVERLAP_STATUS}, having written nothing, if it notices such an overlap.",
     )
     return f"""/* Made by jaxsimp for {target.triple}, CPU {target.cpu}. Link with {libraries}. */
 
@@ -107,7 +108,7 @@ def _described(array: Parameter) -> str:
     elif is_key(element):
         layout = f"each {stored_type(array.type)[1][-1]} words, as jax.random.key_data gives them"
     else:
-        layout = "each as its bits" if element in NARROW else ""
+        layout = "each as its bits, at the low end" if element in NARROW else ""
     return "; ".join(filter(None, [_as_comment(array.meaning), layout]))
 
 
