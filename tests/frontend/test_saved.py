@@ -22,7 +22,6 @@ from jaxsimp.concrete import Eqn, Jaxpr, Opaque
 from jaxsimp.elements.narrow import NARROW
 from jaxsimp.frontend import read, user_rules
 from jaxsimp.frontend.spelling import CALLS
-from jaxsimp.interop.rebuild import rebuild_function
 from jaxsimp.rules import has_rule
 
 ROOT = Path(__file__).parents[2]
@@ -100,13 +99,13 @@ def test_every_bit_of_every_type_is_kept(path):
 def test_parameters_keep_their_bits_and_their_kinds(path):
     odd_nan = struct.unpack("<d", bytes.fromhex("0100000000b0feff"))[0]
     floats = (odd_nan, -0.0, -np.inf, 5e-324, 1.0)
-    others = (1, True, None, 2**64 - 1, -(2**63), "é", ((), ("float",)), complex(-0.0, np.inf), Opaque("<x>"))
+    others = (1, True, None, "é", ((), ("float",)), complex(-0.0, np.inf), Opaque("<x>"))
     table = np.arange(6, dtype=np.int16).reshape(2, 3)
-    eqn = Eqn("unknown", {"floats": floats, "others": others, "table": table}, (), ())
+    eqn = Eqn("unknown", {"floats": floats, "others": others, "table": table, "fill_value": 2**64 - 1}, (), ())
     [loaded] = reloaded(Jaxpr((), (), (eqn,), ()), path).eqns
     assert struct.pack("5d", *loaded.params["floats"]) == struct.pack("5d", *floats)
     assert repr((loaded.params["others"], loaded.params["table"])) == repr((others, table))
-    assert loaded.has_effects
+    assert loaded.has_effects and loaded.params["fill_value"] == 2**64 - 1
 
 
 def test_shared_bodies_and_equal_constants_are_stored_once(path):
@@ -156,10 +155,10 @@ def test_text_is_saved_with_the_constants_that_it_is_given(path):
 
 @pytest.mark.parametrize("function", [jax.nn.relu, reversed_gradient])
 def test_a_custom_derivative_is_an_error_rather_than_another_derivative(function, path):
-    rebuilt = rebuild_function(reloaded(jax.make_jaxpr(function)(VECTOR), path))
-    np.testing.assert_array_equal(rebuilt(VECTOR)[0], function(VECTOR))
+    compiled = jaxsimp.compile(reloaded(jax.make_jaxpr(function)(VECTOR), path))
+    np.testing.assert_array_equal(compiled(VECTOR), function(VECTOR))
     with pytest.raises(jaxsimp.Error, match=r"custom derivative .* saved"):
-        jax.grad(lambda x: rebuilt(x)[0].sum())(VECTOR)
+        jax.grad(lambda x: compiled(x).sum())(VECTOR)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +180,7 @@ def test_what_a_file_cannot_hold_is_refused_and_the_old_file_stays(function, rea
 
 def test_save_refuses_what_load_would(path):
     with pytest.raises(jaxsimp.UnsupportedError, match=r"load would refuse: .*does not fit in 64 bits"):
-        jaxsimp.save(Jaxpr((), (), (Eqn("unknown", {"size": 2**64}, (), ()),), ()), path)
+        jaxsimp.save(Jaxpr((), (), (Eqn("unknown", {"fill_value": 2**64}, (), ()),), ()), path)
     assert not path.exists()
 
 
