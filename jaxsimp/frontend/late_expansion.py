@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from jaxsimp.concrete import Eqn, Jaxpr
+from jaxsimp.concrete import Eqn, Jaxpr, Opaque
 from jaxsimp.errors import Error
 from jaxsimp.frontend import high_level
 from jaxsimp.frontend.blame import blame
@@ -55,7 +56,7 @@ class Expander:
         if function:
             if eqn.primitive in SAMPLERS and "partitionable" in eqn.params and eqn.primitive not in USER_RULES:
                 function = in_its_stream(function)
-            return self._expand(eqn, function, dict(eqn.params))
+            return self._expand(eqn, function, dict(eqn.params), original=function)
         if not self._has_rule(eqn.primitive):
             # Text does not show effects, so a primitive that we do not know may have any.
             return self._expand_as_jax_would(eqn) or replace(eqn, has_effects=True)
@@ -69,11 +70,15 @@ class Expander:
         if function is None:
             return None
         try:
-            return self._expand(eqn, function, {**expansion.dropped_parameters(primitive), **eqn.params})
+            return self._expand(
+                eqn, function, {**expansion.dropped_parameters(primitive), **eqn.params}, primitive.bind
+            )
         except Error:
             return None  # It needs the parameters as they were bound. ToSimp will say that it has no rule.
 
-    def _expand(self, eqn: Eqn, function: Callable[..., Any], params: dict[str, Any]) -> Eqn:
+    def _expand(
+        self, eqn: Eqn, function: Callable[..., Any], params: dict[str, Any], original: Callable[..., Any]
+    ) -> Eqn:
         from jaxsimp.frontend import expansion, live
 
         ins, outs = ([expansion.abstract_value(atom.type) for atom in atoms] for atoms in (eqn.invars, eqn.outvars))
@@ -83,4 +88,5 @@ class Expander:
             raise
         except Exception as error:  # JAX lowers a high-level primitive after tracing, and only then finds it wrong.
             raise Error(f"JAX refuses it with {type(error).__name__}: {error}") from error
-        return replace(eqn, primitive="jit", params={"jaxpr": body}).with_inner_effects()
+        call = {"jaxpr": body, "expands": Opaque(eqn.primitive, partial(original, **params))}
+        return replace(eqn, primitive="jit", params=call).with_inner_effects()

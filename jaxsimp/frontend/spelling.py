@@ -15,6 +15,7 @@ rule can refuse one that it does not know. Beyond that:
 
     jit                  jaxpr. It also stands for `pjit`, `xla_call`, `jaxsimp_call`, a `cond` on the platform (the
                          CPU's branch), a `shard_map` on one device, and a primitive that the front end expanded.
+                         That one also has `expands`, an `Opaque` whose value applies the primitive itself.
     scan                 jaxpr, length, num_carry, num_consts, reverse, unroll
     cond                 branches
     remat2               jaxpr

@@ -47,7 +47,7 @@ class Context(NamedTuple):
         result = self.results[position % len(self.results)].type
         if primitive == "bitcast_convert_type":
             return _as_wide_as(result, text)
-        if primitive in ("real", "imag"):
+        if primitive in ("real", "imag") or (primitive == "abs" and "j" in text):
             return next((whole for whole, part in _PARTS.items() if part == result.dtype), None)
         return _PARTS.get(result.dtype) if primitive == "complex" else result.dtype
 
