@@ -23,7 +23,7 @@ from registry import PROGRAMS, Program
 import jaxsimp
 from jaxsimp.racing import Baseline, check, race
 
-LONG_ENOUGH, KEPT = 100e-6, 0.8
+LONG_ENOUGH, KEPT, FLAT_MEGABYTES = 100e-6, 0.8, 10
 
 
 def calls(_: list[str]) -> bool:
@@ -68,7 +68,12 @@ def copies(_: list[str]) -> bool:
         times = race(_waiting(jaxsimp.jit(first), x), partial(jaxsimp.jit(first, numpy=True), x))
         print(f"{label:28}{times[0] * 1e6:13.1f}{times[1] * 1e6:12.1f}")
         passed &= max(times) < copy / 10
-    return passed
+    ours, x = jaxsimp.jit(jnp.negative), arguments["a JAX array"]
+    inside = jax.jit(lambda x: ours(x))
+    times = race(partial(ours.trace(x), x), _waiting(ours, x), _waiting(inside, x))
+    direct, jitted, within = (f"{time * 1e6:.0f} us" for time in times)
+    print(f"Negating it takes {direct} by compile, {jitted} by jaxsimp.jit and {within} inside jax.jit.")
+    return passed and times[1] < times[0] + copy / 2
 
 
 def _waiting(function: Callable[..., Any], *args: Any) -> Callable[[], Any]:
@@ -120,7 +125,7 @@ def _resident_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def memory(_: list[str]) -> bool:
+def memory(names: list[str]) -> bool:
     x, numbers = jnp.ones(8), iter(range(sys.maxsize))
 
     def compile_and_drop(jit: Callable[..., Any]) -> None:
@@ -131,9 +136,10 @@ def memory(_: list[str]) -> bool:
     for label, jit in {"jaxsimp.jit": jaxsimp.jit, "numpy=True": partial(jaxsimp.jit, numpy=True)}.items():
         cases[f"{label}, calls"] = 10**6, partial(jit(lambda x, t: {"y": x * t}), x, 0.5)
         cases[f"{label}, functions"] = 1000, partial(compile_and_drop, jit)
-    cases["jax.jit, functions"] = 1000, partial(compile_and_drop, jax.jit)
     growth = {}
     for label, (count, action) in cases.items():
+        if names and not all(name in label for name in names):
+            continue
         sizes = []
         for repeats in (count // 5, count):
             for _ in range(repeats):
@@ -141,14 +147,14 @@ def memory(_: list[str]) -> bool:
             sizes.append(_resident_megabytes())
         growth[label] = sizes[1] - sizes[0]
         print(f"{label:28}{count:9,} times: {sizes[0]:6.1f} MiB, then {sizes[1]:6.1f}", flush=True)
-    return max(growth.values()) <= max(growth["jax.jit, functions"], 0) + 10
+    return max(growth.values()) <= FLAT_MEGABYTES
 
 
 def main() -> int:
     parts = {part.__name__: part for part in (calls, copies, speedups, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts, help="default: all")
-    parser.add_argument("names", nargs="*", help="programs or families, for speedups (default: all)")
+    parser.add_argument("names", nargs="*", help="programs or families for speedups, or words of a case for memory")
     options = parser.parse_args()
     os.environ["JAXSIMP_CACHE_DIR"] = ""
     failed = [name for name, part in parts.items() if options.part in (None, name) and not part(options.names)]

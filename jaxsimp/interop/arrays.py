@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src.interpreters import pxla
-from jax._src.lib import xla_client
+from jaxlib import xla_client
 
 
 def default_sharding() -> Any:
     """Where JAX puts an array that nothing has placed."""
-    return jax.sharding.make_single_device_sharding(pxla.get_default_device())
+    return jax.sharding.make_single_device_sharding(pxla.get_default_device())  # type: ignore[no-untyped-call]
 
 
 def as_jax_array(result: Any, aval: Any, sharding: Any) -> Any:

@@ -22,6 +22,7 @@ from jaxsimp.interop.tracing import REGISTRY, Function, Stager, are_large, parse
 from jaxsimp.runtime.signatures import describer
 
 MAX_SIGNATURES = 4096
+LARGE_RESULT_BYTES = 8 << 20  # XLA mostly gets less than this from memory that `malloc` has kept.
 
 _current_trace, _no_trace = core.trace_state_strong_ref, core.eval_trace
 _LEFT_TO_XLA = object()
@@ -111,8 +112,7 @@ class LargeCalls(NumpyCalls):
 
     def _specialised(self, traced: Any, leaves: Sequence[Any]) -> Function:
         jaxpr, sharding, is_forked = traced.jaxpr, default_sharding(), self.is_forked
-        at_stake = [*jaxpr.out_avals, *(aval for aval, x in zip(jaxpr.in_avals, leaves) if isinstance(x, np.ndarray))]
-        if are_large(at_stake, len(leaves) + len(jaxpr.out_avals)) and not jaxpr.effects:
+        if _gains_without_xla(traced, leaves) and not jaxpr.effects:
             self._stager.meet_large_arrays()
         elif not is_forked:
             if not self._stager.has_met_large_arrays:
@@ -121,7 +121,8 @@ class LargeCalls(NumpyCalls):
         if not _is_on_one_cpu(jaxpr, sharding):
             return _leave_to_xla
         arrays = [place for place, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)]
-        avals, compiled_calls = jaxpr.out_avals, []
+        avals = jaxpr.out_avals
+        compiled_calls: list[Function] = []  # filled at the first call that is not left to XLA
 
         def call(*given: Any) -> Any:
             if not is_forked and (debug_nans.value or debug_infs.value or any(given[k].committed for k in arrays)):
@@ -148,6 +149,13 @@ os.register_at_fork(after_in_child=_after_fork)
 
 def _leave_to_xla(*_: Any) -> Any:
     return _LEFT_TO_XLA
+
+
+def _gains_without_xla(traced: Any, leaves: Sequence[Any]) -> bool:
+    results, inputs = traced.jaxpr.out_avals, zip(traced.jaxpr.in_avals, leaves, traced._params["donated_invars"])
+    copied = [aval for aval, leaf, is_donated in inputs if is_donated or isinstance(leaf, np.ndarray)]
+    count = len(leaves) + len(results)
+    return are_large(copied, count) or are_large(results, count, LARGE_RESULT_BYTES)
 
 
 def _is_on_one_cpu(jaxpr: Any, sharding: Any) -> bool:

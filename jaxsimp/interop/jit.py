@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from types import MethodType
 from typing import Any, overload
 from weakref import ref
@@ -36,7 +36,7 @@ class Jitted:
         shared = {name: options[name] for name in ("donate_argnums", "donate_argnames")} | stager.statics._asdict()
         self._plain: Any = jax.jit(function, **shared)
         self._staged: Any = jax.jit(stager, **shared)
-        self._staged.keep_alive = function
+        vars(self._staged)["keep_alive"] = function  # The stager refers to it only weakly.
         parts = self._plain, self._staged, stager
         self._direct = (
             NumpyCalls(*parts) if options["numpy"] else LargeCalls(*parts, partial(setattr, self, "__call__"))
@@ -72,7 +72,7 @@ class Jitted:
     def __setstate__(self, state: tuple[Function, dict[str, Any]]) -> None:
         Jitted.__init__(self, *state)
 
-    _stand_in = stand_in
+    _stand_in = cached_property(stand_in)
 
     def __deepcopy__(self, memo: Any = None) -> Jitted:
         return self

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 from jax._src import compilation_cache, core, dtypes, ffi, sharding_impls
 from jax._src.interpreters import mlir
-from jax._src.lib.mlir import ir
-from jax._src.lib.mlir.dialects import hlo
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo as hlo
 
 from jaxsimp.compiled import Compiled
 from jaxsimp.errors import UnsupportedError
@@ -91,7 +91,7 @@ def _run_on_the_callers_thread(module: Any) -> None:
 
 def _packed_bits(aval: Any) -> int:
     """Or 0, if the elements take whole bytes."""
-    is_number = hasattr(aval, "dtype") and jax.dtypes.issubdtype(aval.dtype, jax.numpy.number)
+    is_number = hasattr(aval, "dtype") and dtypes.issubdtype(aval.dtype, jax.numpy.number)
     return bits if is_number and (bits := dtypes.itemsize_bits(aval.dtype)) < 8 else 0
 
 
@@ -112,4 +112,6 @@ def _as_typed(context: Any, result: Any, aval: Any) -> Any:
     if bits := _packed_bits(aval):
         type_ = mlir.aval_to_ir_type(context.module_context, aval)
         result = hlo.bitcast_convert(type_, hlo.convert(_unsigned(aval, bits), result))
-    return result if aval is core.abstract_token else mlir.lower_with_sharding_in_types(context, result, aval)
+    if aval is core.abstract_token:
+        return result
+    return mlir.lower_with_sharding_in_types(context, result, aval)  # type: ignore[no-untyped-call]

@@ -3,7 +3,7 @@
 import io
 import pickle
 import sys
-from functools import cached_property, reduce, update_wrapper
+from functools import reduce, update_wrapper
 from types import FunctionType
 from typing import Any
 
@@ -11,7 +11,7 @@ import cloudpickle
 
 
 def portable(wrapper: Any) -> Any:
-    """What comes out of a pickle as `wrapper.__wrapped__`. The wrapper's class has `stand_in` as `_stand_in`."""
+    """What comes out of a pickle as `wrapper.__wrapped__`. The wrapper's class keeps `stand_in` as `_stand_in`."""
     function = wrapper.__wrapped__
     named = _found_by_name(function)
     if named is function:
@@ -21,7 +21,6 @@ def portable(wrapper: Any) -> Any:
     return _ByValue(function)
 
 
-@cached_property
 def stand_in(wrapper: Any) -> FunctionType:
     """The function's name now leads to the wrapper, so this copy has a name that leads through the wrapper."""
     original = wrapper.__wrapped__

@@ -22,10 +22,10 @@ REGISTRY = getattr(tree_util, "tracing_registry", tree_util.default_registry)
 LARGE_BYTES, LARGE_BYTES_PER_ARRAY = 256 << 10, 32 << 10
 
 
-def are_large(avals: Sequence[Any], num_arrays: int) -> bool:
+def are_large(avals: Sequence[Any], num_arrays: int, least: int = LARGE_BYTES) -> bool:
     """`num_arrays` counts all of the call's arguments and results."""
     total = sum(aval.size * aval.dtype.itemsize for aval in avals if type(aval) is core.ShapedArray)
-    return not jax.export.is_symbolic_dim(total) and total >= max(LARGE_BYTES, num_arrays * LARGE_BYTES_PER_ARRAY)
+    return not jax.export.is_symbolic_dim(total) and total >= max(least, num_arrays * LARGE_BYTES_PER_ARRAY)
 
 
 class Statics(NamedTuple):
@@ -39,7 +39,7 @@ class Statics(NamedTuple):
         signature = api_util.fun_signature(function)
         return Statics(*api_util.resolve_argnums(function, signature, None, None, numbers, names)[2:])
 
-    def parse(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, list[Any]]:
+    def parse(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """A key for the pytrees' structure and the static values; and the leaves, in the order of a jaxpr's inputs."""
         return parse_arguments(args, tuple(kwargs.values()), tuple(kwargs), *self, REGISTRY)
 

@@ -22,6 +22,7 @@ _PYTHON_SCALARS = {
 }
 
 
+_STRIP = 16
 _FLOAT_LIMITS = {"float32": 3e38, "float64": float("inf")}  # within these, a Python float converts with no warning
 _ARRAY_TYPES: set[type] = {np.ndarray, *np.sctypeDict.values()}  # JAX's joins them once it has been seen
 
@@ -56,7 +57,8 @@ class Converter:
             if kind is float and -limit < arg < limit:
                 array = np.array(arg, dtype)
             elif kind in _ARRAY_TYPES:
-                array = np.asarray(arg, order="C")
+                array = np.asarray(arg)
+                array = array if array.flags.c_contiguous else _row_major_copy(array)
             else:
                 array = None
             if array is None or array.dtype is not dtype or array.shape != shape or not array.flags.aligned:
@@ -81,7 +83,7 @@ class Converter:
             raise _mismatch(position, ArrayType(array.dtype.name, array.shape), wanted)
         if array.dtype != dtype:
             return _narrowed(position, array, wanted, dtype)
-        return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+        return array if array.flags.c_contiguous and array.flags.aligned else _row_major_copy(array)
 
     def _elements(self, position: int, arg: Any) -> np.ndarray:
         wanted = self.types[position]
@@ -101,6 +103,16 @@ class Converter:
         elif jax and isinstance(arg, jax.Array):
             _ARRAY_TYPES.add(type(arg))
         return np.asarray(arg)
+
+
+def _row_major_copy(array: np.ndarray) -> np.ndarray:
+    """A large transposed array goes in strips, so that each cache line of it is fetched only once."""
+    if array.size < 1 << 16 or array.ndim != 2 or abs(array.strides[-1]) < 64:
+        return array.copy()
+    copy = np.empty(array.shape, array.dtype)
+    for start in range(0, array.shape[-1], _STRIP):
+        copy[..., start : start + _STRIP] = array[..., start : start + _STRIP]
+    return copy
 
 
 @cache

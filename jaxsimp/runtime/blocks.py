@@ -9,7 +9,7 @@ import os
 
 from llvmlite import ir
 
-from jaxsimp.runtime.native import WORD, Routine, Variable, libc, static_words, words_at
+from jaxsimp.runtime.native import WORD, Routine, Variable, Word, libc, static_words, words_at
 
 KEPT_BYTES = 256 << 20
 KEPT_BLOCKS = 128
@@ -36,6 +36,13 @@ def define_blocks(module: ir.Module) -> tuple[Routine, Routine]:
     return _take(module), _give_back(module)
 
 
+def ask_for_huge_pages(code: Routine, memory: Word, size: Word) -> None:
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with code.when(size >= HUGE_PAGE_BYTES):
+            first_page = (memory + mmap.PAGESIZE - 1) & -mmap.PAGESIZE
+            code.call(libc("madvise"), first_page, (size - mmap.PAGESIZE) & -mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
+
+
 def _take(module: ir.Module) -> Routine:
     code = Routine(module, "take", 1)
     (size,), previous, found = code.args, Variable(code, _ANCHOR), Variable(code, 0)
@@ -50,10 +57,7 @@ def _take(module: ir.Module) -> Routine:
     memory = code.call(libc("aligned_alloc"), _HEADER_BYTES, (size + 2 * _HEADER_BYTES - 1) & -_HEADER_BYTES)
     with code.when(memory.equals(0)):
         code.give(0)
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with code.when(size >= HUGE_PAGE_BYTES):
-            first_page = (memory + mmap.PAGESIZE - 1) & -mmap.PAGESIZE
-            code.call(libc("madvise"), first_page, (size - mmap.PAGESIZE) & -mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
+    ask_for_huge_pages(code, memory, size)
     block = memory + _HEADER_BYTES
     block[_SIZE] = size
     code.give(block)

@@ -12,6 +12,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from functools import cache
+from math import prod
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -20,14 +21,15 @@ import jax
 from llvmlite import ir
 
 from jaxsimp.runtime import ffi_api as api
-from jaxsimp.runtime.blocks import define_blocks
+from jaxsimp.runtime.blocks import ask_for_huge_pages, define_blocks
 from jaxsimp.runtime.launch import OUT_OF_MEMORY, define_launch
 from jaxsimp.runtime.loader import Kernel, raise_callback_error
 from jaxsimp.runtime.native import WORD, Routine, Word, install
 
 TARGET = "jaxsimp_call"
 
-_RECORD, _IS_RELEASED = range(2)  # the state that an executable keeps for each of its calls, in words
+# The state that an executable keeps for each of its calls, in words. The last is one for each result.
+_RECORD, _IS_RELEASED, _NUM_RESULTS, _RESULT_BYTES = range(4)
 
 _published: WeakValueDictionary[str, Kernel] = WeakValueDictionary()
 _in_use: dict[object, tuple[Any, Kernel]] = {}  # each state, with its kernel
@@ -49,11 +51,12 @@ def _register() -> Any:
     _version()
     module = ir.Module()
     _handler(module, define_launch(module, *define_blocks(module)))
-    handler = jax.ffi.pycapsule(install(module, "handler"))
+    capsule: Callable[[int], Any] = jax.ffi.pycapsule
+    handler = capsule(install(module, "handler"))
     type_info = api.filled(api.TypeInfo, deleter=_deleter())
-    state = {"type_id": ctypes.addressof(_type_id), "type_info": ctypes.addressof(type_info)}
-    jax.devices("cpu")  # Until the back end starts, JAX queues registrations, and then makes them in the wrong order.
-    jax.ffi.register_ffi_type(TARGET, {key: jax.ffi.pycapsule(value) for key, value in state.items()})  # type: ignore[arg-type]
+    type_id, info = (capsule(ctypes.addressof(each)) for each in (_type_id, type_info))
+    jax.devices("cpu")  # Until the back end starts, JAX only queues registrations, and the type's must come first.
+    jax.ffi.register_ffi_type(TARGET, {"type_id": type_id, "type_info": info})
     jax.ffi.register_ffi_target(TARGET, {"instantiate": handler, "execute": handler})
     gc.callbacks.append(lambda phase, info: _drop_released() if phase == "stop" and info["generation"] == 2 else None)
     return type_info
@@ -111,7 +114,8 @@ def _instantiate(frame: Any, _: int) -> Any:
         problem = "this executable calls code that jaxsimp has not compiled in this process"
         return _error(frame, api.NOT_FOUND, f"{problem}; pickle the jitted function instead of the executable")
     _drop_released()
-    state = (ctypes.c_size_t * 2)(kernel.record.ctypes.data, 0)
+    sizes = [prod(shape) * dtype.itemsize for dtype, shape in kernel.results]
+    state = (ctypes.c_size_t * (_RESULT_BYTES + len(sizes)))(kernel.record.ctypes.data, 0, len(sizes), *sizes)
     _in_use[object()] = state, kernel
     addresses = {"type_id": ctypes.addressof(_type_id), "state": ctypes.addressof(state)}
     args = api.filled(api.StateArgs, ctx=frame.ctx, stage=api.INSTANTIATE, **addresses)
@@ -152,15 +156,22 @@ def _handler(module: ir.Module, launch: Routine) -> None:
 
     size = ctypes.sizeof(api.StateArgs)
     query = code.stack(size // WORD)
-    given = {"struct_size": size, "ctx": frame[_place(api.CallFrame.ctx)], "stage": api.INSTANTIATE}
-    given |= {"extension_start": 0, "type_id": ctypes.addressof(_type_id)}
+    given: dict[str, Word | int] = {
+        "struct_size": size,
+        "extension_start": 0,
+        "ctx": frame[_place(api.CallFrame.ctx)],
+        "stage": api.INSTANTIATE,
+        "type_id": ctypes.addressof(_type_id),
+    }
     for name, value in given.items():
         query[_place(getattr(api.StateArgs, name))] = value
     error = code.call(frame[_place(api.CallFrame.api)][_place(api.Api.XLA_FFI_State_Get)], query)
     with code.when(error):
         code.give(error)
-    record = query[_place(api.StateArgs.state)][_RECORD]
-    status = code.call(launch, record, addresses(api.CallFrame.args), addresses(api.CallFrame.rets))
+    state, results = query[_place(api.StateArgs.state)], addresses(api.CallFrame.rets)
+    with code.count_to(state[_NUM_RESULTS]) as position:
+        ask_for_huge_pages(code, results[position], state[position + _RESULT_BYTES])
+    status = code.call(launch, state[_RECORD], addresses(api.CallFrame.args), results)
     with code.when(status):
         leave_to(_report_failure, status)
     code.give(0)

@@ -10,8 +10,9 @@ from jaxsimp.runtime import jit
 from jaxsimp.runtime.arguments import Converter, array_spec, is_tracer
 from jaxsimp.runtime.entry import make_entry
 from jaxsimp.runtime.image import Image, resolve
+from jaxsimp.runtime.interrupts import raise_if_interrupted
 from jaxsimp.runtime.launch import make_record
-from jaxsimp.runtime.pool import num_threads, parallel_for_address
+from jaxsimp.runtime.pool import num_threads, runtime_addresses
 
 _TOKEN = ArrayType("int32", ())
 
@@ -23,6 +24,7 @@ def link_callback(callback: Callback) -> Callable[[], int]:
 
 
 def raise_callback_error() -> NoReturn:
+    raise_if_interrupted()
     from jaxsimp.runtime.callbacks import raise_pending
 
     raise_pending()
@@ -39,7 +41,7 @@ class Kernel:
     def __init__(self, image: Image, jaxpr: Jaxpr, source: Fingerprint) -> None:
         library, links = jit.load(image.objects, "kernel"), [resolve(link, source) for link in image.links]
         self._keep_alive = library, links
-        env = [parallel_for_address(), *(address for address, _ in links)]
+        env = [*runtime_addresses(), *(address for address, _ in links)]
         self.scratch_bytes = image.shared_bytes + num_threads() * image.worker_bytes
         self.record = make_record(library["kernel"], env, self.scratch_bytes, image.limits_blas)
         self.is_brief, self.limits_blas = image.is_brief, image.limits_blas

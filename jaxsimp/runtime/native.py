@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -74,14 +75,14 @@ class Variable:
     def __init__(self, code: Routine, initial: Word | int) -> None:
         self._code = code
         with code.builder.goto_entry_block():
-            self._slot = code.builder.alloca(_I64)
+            self.slot = code.builder.alloca(_I64)
         self.set(initial)
 
     def get(self) -> Word:
-        return Word(self._code, self._code.builder.load(self._slot))
+        return Word(self._code, self._code.builder.load(self.slot))
 
     def set(self, value: Word | int) -> None:
-        self._code.builder.store(self._code.word(value), self._slot)
+        self._code.builder.store(self._code.word(value), self.slot)
 
 
 class Routine:
@@ -126,6 +127,17 @@ class Routine:
         slot = self.builder.alloca(_I64, self.word(words))
         slot.align = 64
         return Word(self, self.builder.ptrtoint(slot, _I64))
+
+    def nanoseconds(self, timespec: Word) -> Word:
+        """The time. `timespec` is two words to work in."""
+        self.call(libc("clock_gettime"), time.CLOCK_MONOTONIC, timespec)
+        return timespec[0] * 1_000_000_000 + timespec[1]
+
+    def set_float_mode(self, mode: str) -> None:
+        if jit.host().is_x86:
+            self.intrinsic("llvm.x86.sse.ldmxcsr", Variable(self, int(mode)).slot)
+        else:
+            self.intrinsic("llvm.aarch64.set.fpcr", self.word(int(mode)))
 
     def give(self, result: Word | int = 0) -> None:
         self.builder.ret(self.word(result))
@@ -174,8 +186,12 @@ def words_at(address: int, count: int) -> Any:
 
 def install(module: ir.Module, name: str) -> int:
     """Compiles the module for good, and gives the address of one of its routines."""
+    return install_all(module, name)[0]
+
+
+def install_all(module: ir.Module, *names: str) -> tuple[int, ...]:
     target = jit.host()
     parsed, passes = llvm.parse_assembly(str(module)), llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.run(parsed, llvm.create_pass_builder(jit.machine(target), llvm.create_pipeline_tuning_options(1)))
-    return jit.load_for_good(jit.machine(target).emit_object(parsed), name)
+    return jit.load_for_good(jit.machine(target).emit_object(parsed), *names)

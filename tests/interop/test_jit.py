@@ -6,6 +6,7 @@ import inspect
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import jax
 import jax.extend
@@ -335,3 +336,9 @@ def test_dropped_functions_free_their_code(jit, x, compiles):
     for _ in range(4):  # Each of JAX's caches lets go only once the one before it has.
         gc.collect()
     assert kernel() is None
+
+
+def test_the_manuals_example_runs():
+    page = (Path(__file__).parents[2] / "docs" / "jit.md").read_text(encoding="utf-8")
+    exec(page.split("```python")[1].split("```")[0], names := {})
+    assert names["slope"] < 0 and "sin" in str(names["ir"])
