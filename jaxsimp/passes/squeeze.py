@@ -44,7 +44,7 @@ def squeeze(function: Function) -> Function:
 
 
 def _has_unit_axes(function: Function) -> bool:
-    stmts = list(function.body.walk())
+    stmts = function.body.walk()
     atoms = [*function.body.params, *function.body.results, *(x for stmt in stmts for x in (*stmt.outs, *stmt.args))]
     sizes = [size for stmt in stmts for size in getattr(stmt, "sizes", [getattr(stmt, "size", 0)])]
     return 1 in sizes or any(1 in atom.shape for atom in atoms if isinstance(atom, Atom))
@@ -85,7 +85,9 @@ class _Squeezer(Rewriter):
 
     def visit_for(self, stmt: For) -> Sequence[Atom]:
         if stmt.size != 1:
-            return super().visit_for(stmt)
+            stacked = zip(stmt.outs[stmt.num_reduced :], stmt.axes)
+            axes = [axis - out.shape[:axis].count(1) for out, axis in stacked]
+            return self.emitter.for_(stmt.size, partial(self.inline, stmt.body), stmt.reductions, axes)
         results = self.inline(stmt.body, Index(0))
         return [*combine(self.emitter, stmt, stmt.neutrals, results), *results[stmt.num_reduced :]]
 

@@ -70,3 +70,8 @@ def test_empty_batches_and_nans():
 def test_edited_text_is_refused(params, message):
     with pytest.raises(jaxsimp.Error, match=message):
         jaxsimp.simplify(f"{{ lambda ; a:f32[4]. let b:c64[3] = fft[{params}] a in (b,) }}")
+
+
+@pytest.mark.parametrize("shape", [(1, 1024), (3, 1, 128)])
+def test_a_filter_on_axes_of_length_one(shape):
+    assert_close_to_jax(lambda x: jnp.fft.irfft2(jnp.fft.rfft2(x) * 0.5j), gaussian(shape), ulps=16)
