@@ -14,7 +14,7 @@ from jax._src.random import prng
 from jax._src.state.types import AbstractRef, RefEffect
 from jax.extend.core import primitives
 
-from jaxsimp.concrete import ArrayType, is_key, key_tag
+from jaxsimp.concrete import ArrayType, Opaque, is_key, key_tag
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend.constants import NARROWER, numpy_dtype
 from jaxsimp.frontend.definitions import DEFINITIONS
@@ -80,8 +80,34 @@ def trace(function: Callable[..., Any], params: Mapping[str, Any], ins: Sequence
 
 
 def lower_high_level(closed: Any) -> Any:
-    """Replaces high-level primitives, such as the fuser's `fusible`, by what they stand for."""
-    return partial_eval.lower_jaxpr2(closed) if closed.is_high else closed
+    """Replaces values of high-level types by arrays. High-level primitives on arrays are expanded one by one."""
+    return partial_eval.lower_jaxpr2(closed) if _has_high_level_types(closed.jaxpr) else closed
+
+
+def _has_high_level_types(jaxpr: Any) -> bool:
+    if not jaxpr.is_high:
+        return False
+    binders = (*jaxpr.constvars, *jaxpr.invars, *(var for eqn in jaxpr.eqns for var in eqn.outvars))
+    return any(var.aval.is_high for var in binders) or any(map(_has_high_level_types, core.subjaxprs(jaxpr)))
+
+
+def high_level_definition(eqn: Any, has_rule: bool) -> Callable[..., Any] | None:
+    """What a high-level primitive stands for. A loop or call of ours that merely holds one is kept."""
+    if not eqn.primitive.is_high(*(atom.aval for atom in eqn.invars), **eqn.params):
+        return None
+    holds_one = any(body.is_high for body in core.jaxprs_in_params(eqn.params))
+    return None if has_rule and holds_one else eqn.primitive.to_lojax
+
+
+def as_bound(eqn: Any) -> Opaque:
+    """An equation's primitive, with a function of the operands that binds it again."""
+    primitive, params, context = eqn.primitive, eqn.params, eqn.ctx
+
+    def bind(*args: Any) -> Any:
+        with context.manager:
+            return primitive.bind(*args, **primitive.get_bind_params(params))
+
+    return Opaque(primitive.name, bind)
 
 
 def key_impl(tag: str) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from jaxsimp.concrete import Eqn, Jaxpr
+from jaxsimp.concrete import Eqn, Jaxpr, Opaque
 
 _BODIES = {"CustomRoot": "solve_jaxpr", "Fusible": "jaxpr", "fusible": "jaxpr"}
 
@@ -17,7 +17,8 @@ def as_call(eqn: Eqn) -> Eqn:
     body = eqn.params.get(_BODIES.get(eqn.primitive, ""))
     if not isinstance(body, Jaxpr):
         return eqn
-    return replace(eqn, primitive="jit", params={"jaxpr": body}, invars=eqn.invars[: len(body.invars)])
+    lost = {"expands": Opaque(eqn.primitive)} if eqn.primitive == "CustomRoot" else {}
+    return replace(eqn, primitive="jit", params={"jaxpr": body, **lost}, invars=eqn.invars[: len(body.invars)])
 
 
 def definition(eqn: Eqn) -> Callable[..., Any] | None:

@@ -120,25 +120,28 @@ class Converter:
             constvars, invars = self._bind(live.constvars, env), self._bind(live.invars, env)
             consts = tuple(self._array(value, var.type) for value, var in zip(values, constvars))
             for culprit in live.eqns:
-                eqns.append(self._eqn(culprit, env))
+                eqns.append(self._eqn(culprit, env, live.is_high))
             outvars = self._atoms(live.outvars, env)
         except _UnsupportedValueError as error:
             where = self._source(culprit) if culprit else live.debug_info.func_src_info
             raise UnsupportedError(f"{error}, {'at' if culprit else 'in'} {where}") from None
         return Jaxpr(constvars, invars, tuple(eqns), outvars, consts if len(consts) == len(constvars) else None)
 
-    def _eqn(self, live: Any, env: dict[Any, Var]) -> Eqn:
+    def _eqn(self, live: Any, env: dict[Any, Var], may_be_high: bool) -> Eqn:
         name, params = live.primitive.name, live.params
         invars, outvars, source = self._atoms(live.invars, env), self._bind(live.outvars, env), self._source(live)
         function = USER_RULES.get(name)
         if function is None and expansion.is_namesake(live.primitive):
             name = f"foreign_{name}"
         function = function or random_definition(name, params, invars + outvars) or view_definition(live)
+        if function is None and may_be_high:
+            function = expansion.high_level_definition(live, self._has_rule(name))
         if function is None and name not in UNPACKERS and not self._has_rule(name):
             function = expansion.lowering_function(live.primitive)
         if function is not None:
             body = self._expansion(live, function, Eqn(name, {}, invars, outvars, source))
-            return Eqn("jit", {"jaxpr": body}, invars, outvars, source).with_inner_effects()
+            call = {"jaxpr": body, "expands": expansion.as_bound(live)}
+            return Eqn("jit", call, invars, outvars, source).with_inner_effects()
         if name in UNPACKERS:
             params = dict(params)
             UNPACKERS[name](params, live)

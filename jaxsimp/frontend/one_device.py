@@ -39,7 +39,7 @@ def as_call(eqn: Eqn) -> Eqn:
     mesh, body = eqn.params.get("mesh"), eqn.params.get("jaxpr")
     if not isinstance(mesh, Opaque) or not isinstance(body, Jaxpr):
         return eqn
-    sizes = re.findall(r"([^(,]+): (\d+)", mesh.text)
+    sizes = re.findall(r"(?<=[(,])([^(,:]++): (\d+)", mesh.text)
     if {size for _, size in sizes} != {"1"}:
         return eqn
     names = frozenset(name.strip(" '") for name, _ in sizes)
