@@ -28,7 +28,12 @@ def unpack(stored: Atom, element: str) -> Value:
     shape, count = stored.shape[:-1], stored.shape[-1]
     if element in EMPTY:
         return Encoded(element, shape, ())
-    return assemble(element, build_for(shape, lambda *i: [stored[*i, part] for part in range(count)]))
+    return assemble(element, [_component(stored, part) for part in range(count)])
+
+
+def _component(stored: Atom, part: int) -> Atom:
+    """A loop for each part is a view, which fuses into whatever reads it."""
+    return build_for(stored.shape[:-1], lambda *i: stored[*i, part])
 
 
 def pack(value: Value) -> Atom:

@@ -65,9 +65,7 @@ class _Writer:
         yield "Arrays that are stored along the way" if arrays else "No array is stored, other than the results."
         alike = sorted(Counter(arrays).items(), key=lambda item: -item[0].bytes * item[1])
         for array, count in alike[: self.limit]:
-            what = (
-                f"{f'{count:,} of ' * (count > 1)}{array.type or 'scratch'}{' for each thread' * array.is_per_thread}"
-            )
+            what = f"{count:,} of " * (count > 1) + str(array.type or "scratch") + " per thread" * array.is_per_thread
             made = f", made{_at(array.source)}" if array.source else ""
             yield f"{_bytes(array.bytes * count):>11}  {what}{made}{_readers(array.readers)}"
             yield f"{'':11}  because {array.reason.value}"

@@ -57,7 +57,8 @@ class StoredArray:
 
 def find_loops(main: Program) -> list[Loop]:
     """The costliest first."""
-    calls, loops = Counter({main: 1}), []
+    calls = Counter({main: 1})
+    loops: list[Loop] = []
     for program in reversed(_programs(main, {})):
         finder = _LoopFinder(program, calls)
         finder.visit(program.loops.body, calls[program], None)
