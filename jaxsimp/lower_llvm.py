@@ -5,9 +5,10 @@ The module's one public function is
     i32 kernel(ptr *args, ptr *results, ptr scratch, ptr *env)
 
 which returns 0 on success. `args` and `results` point to row-major arrays, and `scratch` to 64-byte aligned memory
-of the size that the memory plan gives. The code holds no address: `env[0]` is the thread pool's
+of the size that the memory plan gives. The code holds no address: `env` starts with the runtime's
 
-    void parallel_for(void task(ptr context, i64 begin, i64 end, i64 worker), ptr context, i64 count)
+    i32 parallel_for(i32 task(ptr context, i64 begin, i64 end, i64 worker), ptr context, i64 count)
+    i32 poll()
 
 and the later entries are what `Module.environment` lists: large tables, symbols, and the routines that are called
 rather than copied. `lower_routine` makes those, so that a process need compile each only once.
@@ -27,6 +28,7 @@ from jaxsimp.imp.ir import (
     Iota,
     MemoryPlan,
     Parallel,
+    Poll,
     Program,
     Read,
     Segment,
@@ -47,6 +49,9 @@ from jaxsimp.simp_ir import Apply, Atom, Function, Prim, Stmt, Symbol, Table, Va
 from jaxsimp.target import Target
 
 PRINTED_TABLE_BYTES = 2048
+RUNTIME_ENTRIES = 2
+_PARALLEL_FOR, _POLL = range(RUNTIME_ENTRIES)
+_WORK_BETWEEN_POLLS = 1 << 24  # some milliseconds
 _GLUE = "noinline optnone"  # for a function that only calls others, which is not worth LLVM's time
 _COMMON_PARAMETERS = "ptr %scratch, ptr %workers, ptr %env, i64 %callers_mode"
 
@@ -149,6 +154,7 @@ class _FunctionWriter(ControlWriter):
         super().__init__(module.text.declarations)
         self.module, self.memory, self.has_env = module, memory, has_env
         self.workers, self.mode, self.may_fail = "%workers", "%callers_mode", True
+        self.has_budget = False
 
     def write_program(self, program: Program) -> None:
         """An array's address is fetched for each statement that needs it, so that few are live at once."""
@@ -168,8 +174,8 @@ class _FunctionWriter(ControlWriter):
         return let(f"load ptr, ptr {let(f'getelementptr ptr, ptr {pointers}, i64 {position}')}")
 
     def from_env(self, item: Linked) -> str:
-        environment = self.module.environment
-        return self.entry_of("%env", environment.setdefault(item, len(environment) + 1), first=isinstance(item, Table))
+        position = self.module.environment.setdefault(item, RUNTIME_ENTRIES + len(self.module.environment))
+        return self.entry_of("%env", position, first=isinstance(item, Table))
 
     def pointer(self, array: Atom) -> str:
         if isinstance(array, Table) and array not in self.names:
@@ -266,11 +272,25 @@ class _FunctionWriter(ControlWriter):
         task.names.update(
             zip([*stmt.body.params, *captured], ["%begin", "%end", *task.load_all(types, "%context")[2:]])
         )
-        task.workers, task.mode, task.may_fail = "null", "0", False
+        task.workers, task.mode = "null", "0"
         task.statements(stmt.body.stmts)
-        task.do("ret void")
-        name = self.module.define(task, "void", "task", "ptr %context, i64 %begin, i64 %end, i64 %worker")
-        self.do(f"call void {self.entry_of('%env', 0)}(ptr {name}, ptr %exchange, i64 {self.value(stmt.args[0])})")
+        task.do("ret i32 0")
+        name = self.module.define(task, "i32", "task", "ptr %context, i64 %begin, i64 %end, i64 %worker")
+        args = f"ptr {name}, ptr %exchange, i64 {self.value(stmt.args[0])}"
+        self.return_unless_zero(self.let(f"call i32 {self.entry_of('%env', _PARALLEL_FOR)}({args})"))
+        return ()
+
+    def visit_poll(self, stmt: Poll) -> Sequence[str]:
+        """All the loops of a function count down together, so that a nest of short ones polls too."""
+        refill = f"store i64 {_WORK_BETWEEN_POLLS}, ptr %budget"
+        if not self.has_budget:
+            self.prologue += ["  %budget = alloca i64", f"  {refill}"]
+            self.has_budget = True
+        left = self.let(f"sub i64 {self.let('load i64, ptr %budget')}, {min(stmt.work, _WORK_BETWEEN_POLLS)}")
+        self.do(f"store i64 {left}, ptr %budget")
+        with self.seldom(self.let(f"icmp sle i64 {left}, 0")):
+            self.do(refill)
+            self.return_unless_zero(self.let(f"call i32 {self.entry_of('%env', _POLL)}()"))
         return ()
 
     def visit_segment(self, stmt: Segment) -> Sequence[str]:

@@ -9,7 +9,7 @@ class Target:
     triple: str
     cpu: str
     features: str  # as LLVM spells them: "+avx2,-avx512f"
-    has_threads: bool = True  # whether the code may use our pool
+    has_runtime: bool = True  # whether the code may use our threads, and be interrupted
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")

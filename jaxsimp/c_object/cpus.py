@@ -38,7 +38,7 @@ _EVIDENCE = {"avx512bw": r"vpaddb\s+%zmm", "avx2": r"vpaddb\s+%[yz]mm", "fma": r
 
 
 def target_for(triple: str | None, cpu: str | None) -> Target:
-    target = Target(host().triple if triple is None else _full_triple(triple), "", "", has_threads=False)
+    target = Target(host().triple if triple is None else _full_triple(triple), "", "", has_runtime=False)
     if cpu is None:
         return replace(target, cpu="x86-64" if target.is_x86 else "generic")
     if cpu != "native":

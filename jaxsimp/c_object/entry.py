@@ -9,7 +9,7 @@ from jaxsimp.concrete import ArrayType
 from jaxsimp.imp.ir import Program
 from jaxsimp.imp.memory import ALIGNMENT
 from jaxsimp.llvm.module import ModuleText
-from jaxsimp.lower_llvm import Linked, ModuleWriter, Routine
+from jaxsimp.lower_llvm import RUNTIME_ENTRIES, Linked, ModuleWriter, Routine
 from jaxsimp.simp_ir import Symbol
 from jaxsimp.target import Target
 
@@ -27,7 +27,7 @@ def standalone_module(signature: Signature, program: Program, target: Target) ->
     """Only the C function is public. The other names have dots, which its name cannot."""
     module = ModuleWriter(target)
     module.write_kernel(program, "internal i32 @the.kernel")
-    env = ["null", *(_defined(module, item) for item in module.environment)]
+    env = ["null"] * RUNTIME_ENTRIES + [_defined(module, item) for item in module.environment]
     module.text.tables["@the.env"] = _constants("@the.env", "ptr", env)
     _write_entry(module.text, signature)
     needs_lapack = any(isinstance(item, Symbol) for item in module.environment)

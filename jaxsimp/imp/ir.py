@@ -13,6 +13,7 @@ or index at all, gives scalars lanes, and adds:
            | outs = Segment block                      a part that is compiled as a function of its own
            | outs = Read array offset
            | Write buffer offset value mask?
+           | Poll                                      now and then, ends the call if it has been interrupted
            | outs = Iota | Shuffle vector* | AnyLane mask
 
 Wherever a vector is expected, a scalar stands for itself in every lane.
@@ -134,6 +135,17 @@ class Write(Access):
     def __init__(self, args: Sequence[Atom], displacement: int, stride: int, lanes: int) -> None:
         super().__init__(args, displacement, stride)
         self.lanes = lanes
+
+
+class Poll(Stmt):
+    """`work` is what the loop round it does in a step, in the units of `cost.work`."""
+
+    __slots__ = ("work",)
+    has_effects = True
+
+    def __init__(self, work: int) -> None:
+        super().__init__(())
+        self.work = work
 
 
 class Iota(Stmt):

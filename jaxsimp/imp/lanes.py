@@ -8,11 +8,12 @@ under a mask. Loads need no mask, as they are in bounds whatever the data.
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from jaxsimp.cost import work
 from jaxsimp.dtypes import BOOL, F32, F64, I32, I64
 from jaxsimp.emitter import Type
 from jaxsimp.imp.addressing import is_varying, number, within
 from jaxsimp.imp.interleave import MAX_STRIDE, read_strided
-from jaxsimp.imp.ir import Alloc, AnyLane, ImpRewriter, Invoke, Iota, Range, Read, Shuffle, Snapshot, Store, Write
+from jaxsimp.imp.ir import Alloc, AnyLane, ImpRewriter, Invoke, Iota, Poll, Range, Read, Shuffle, Snapshot, Store, Write
 from jaxsimp.imp.ir import alloc as allocate
 from jaxsimp.imp.ir import snapshot as take_snapshot
 from jaxsimp.index import Index
@@ -21,6 +22,7 @@ from jaxsimp.simp_ir import Apply, Atom, Block, Case, Const, Fold, InRange, Load
 from jaxsimp.target import Target
 
 SPECULATED_STATEMENTS = 12  # a branch this short is cheaper to run than to test for
+POLLED_WORK, POLLED_STEP_WORK = 10**10, 30  # a scan that takes seconds, and steps that a poll would not slow
 
 
 class LaneRewriter(ImpRewriter):
@@ -190,8 +192,16 @@ class LaneRewriter(ImpRewriter):
 
     # Control
 
+    def _poll(self, step_work: int) -> None:
+        if self.target.has_runtime:
+            self.emitter.emit(Poll(1 + step_work), ())
+
     def visit_fold(self, stmt: Fold) -> Sequence[Atom]:
+        step_work = work(stmt.body.stmts)
+
         def body(step: Index, *carries: Atom) -> Sequence[Atom]:
+            if stmt.size * step_work >= POLLED_WORK and step_work >= POLLED_STEP_WORK:
+                self._poll(step_work)
             return self.inline(stmt.body, stmt.size - 1 - step if stmt.reverse else step, *carries)
 
         types = [self.type_for(carry) for carry in stmt.carries]
@@ -206,10 +216,16 @@ class LaneRewriter(ImpRewriter):
     def visit_while(self, stmt: While) -> Sequence[Atom]:
         emitter, inits = self.emitter, self.operands(stmt.args)
         types = [self.type_for(carry) for carry in stmt.carries]
+
+        def step(*carries: Atom) -> Sequence[Atom]:
+            self._poll(work(stmt.body.stmts))
+            return self.inline(stmt.body, *carries)
+
         if types[0][2] == 1:
-            return emitter.while_(inits, partial(self.inline, stmt.body), types)
+            return emitter.while_(inits, step, types)
 
         def body(_: Atom, active: Atom, *carries: Atom) -> Sequence[Atom]:
+            self._poll(work(stmt.body.stmts))
             wanted, *following = self._masked(active, stmt.body, TRUE, *carries)
             still_active = emitter.prim("and", active, wanted)
             merged = [emitter.prim("select", active, new, old) for new, old in zip(following, carries)]

@@ -25,7 +25,7 @@ def schedule(body: Block, target: Target) -> dict[For, Plan]:
     """Plans for all the loops that are not inside a vector loop."""
     scheduler = _Scheduler(target)
     scheduler.price(body)
-    if target.has_threads:
+    if target.has_runtime:
         scheduler.assign_threads(body)
     return scheduler.plans
 

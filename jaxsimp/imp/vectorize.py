@@ -40,8 +40,9 @@ def vectorize(function: Function, plans: dict[For, Plan], target: Target) -> Fun
 
 def vectorize_routine(function: Function, lanes: int, target: Target) -> Function:
     """A function on scalars, made to take and give vectors."""
+    target = replace(target, has_runtime=False)
     if lanes == 1:
-        return vectorize(function, schedule(function.body, replace(target, has_threads=False)), target)
+        return vectorize(function, schedule(function.body, target), target)
     vectorizer, body = _Vectorizer({}, target), function.body
 
     def in_lanes(*args: Atom) -> Sequence[Atom]:

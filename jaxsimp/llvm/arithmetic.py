@@ -3,7 +3,7 @@
 import math
 
 from jaxsimp.dtypes import F32, DType
-from jaxsimp.llvm.writer import Writer, mangled, scalar_type, vector_of
+from jaxsimp.llvm.writer import SELDOM, Writer, mangled, scalar_type, vector_of
 from jaxsimp.simp_ir import Const, Prim
 from jaxsimp.target import Target
 
@@ -25,9 +25,8 @@ _SPELLINGS = {
     "le": ("fcmp ole", "icmp sle", "icmp ule"),
     "popcount": ("@ctpop",) * 3,
     "clz": ("@ctlz",) * 3,
-    "rint": ("@roundeven",) * 3,
     **{op: (op,) * 3 for op in ("and", "or", "xor", "shl")},
-    **{op: (f"@{op}",) * 3 for op in ("fma", "sqrt", "floor", "ceil", "trunc", "copysign")},
+    **{op: (f"@{op}",) * 3 for op in ("fma", "sqrt", "floor", "ceil", "rint", "trunc", "copysign")},
 }
 
 
@@ -93,8 +92,7 @@ def _x86_extreme(out: Writer, stmt: Prim, x: str, y: str) -> str:
     larger = out.let(f"bitcast {bits} {out.let(f'and {bits} {one}, {other}')} to {type_}")
     is_nan = out.let(f"fcmp uno {type_} {x}, {y}")
     if result.lanes == 1:  # as a branch, the test does not hold up the result
-        seldom = '!prof !{!"branch_weights", i32 1, i32 100000}'
-        return out.let(f"select i1 {is_nan}, {type_} {out.let(f'fadd {type_} {x}, {y}')}, {type_} {larger}, {seldom}")
+        return out.let(f"select i1 {is_nan}, {type_} {out.let(f'fadd {type_} {x}, {y}')}, {type_} {larger}, {SELDOM}")
     all_ones = f"bitcast ({bits} splat (i{bound.dtype.bits} -1) to {type_})"
     return out.let(f"select {mask} {is_nan}, {type_} {all_ones}, {type_} {larger}")
 

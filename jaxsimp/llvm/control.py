@@ -1,10 +1,11 @@
 """Loops and branches, as basic blocks and phis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from jaxsimp.dtypes import BOOL
 from jaxsimp.imp.ir import Range
-from jaxsimp.llvm.writer import Writer, type_of
+from jaxsimp.llvm.writer import SELDOM, Writer, type_of
 from jaxsimp.simp_ir import Block, Case, Stmt, Var, While
 
 
@@ -80,6 +81,16 @@ class ControlWriter(Writer):
             self.do(f"br label %{done}")
         self.begin(done)
         return self._merge(stmt.outs, arrivals)
+
+    @contextmanager
+    def seldom(self, condition: str) -> Iterator[None]:
+        """What is written inside runs only if the condition holds."""
+        taken, after = self.fresh("seldom"), self.fresh("after")
+        self.do(f"br i1 {condition}, label %{taken}, label %{after}, {SELDOM}")
+        self.begin(taken)
+        yield
+        self.do(f"br label %{after}")
+        self.begin(after)
 
     def return_unless_zero(self, status: str) -> None:
         failed, passed = self.fresh("failed"), self.fresh("passed")

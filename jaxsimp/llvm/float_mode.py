@@ -4,11 +4,16 @@ from jaxsimp.llvm.writer import Writer
 from jaxsimp.target import Target
 
 _X86_FLUSHING = 0x9FC0  # MXCSR: flush results and operands to zero, round to nearest, mask all exceptions
+_X86_USUAL = 0x1F80
 _ARM_FLUSHING = 1 << 24  # FPCR: the same
 
 
 def flushing_mode(target: Target) -> str:
     return str(_X86_FLUSHING if target.is_x86 else _ARM_FLUSHING)
+
+
+def usual_mode(target: Target) -> str:
+    return str(_X86_USUAL if target.is_x86 else 0)
 
 
 def get_mode(out: Writer, target: Target) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from jaxsimp.dtypes import BOOL, DType
 from jaxsimp.simp_ir import Atom, Const
 
+SELDOM = '!prof !{!"branch_weights", i32 1, i32 100000}'
+
 
 def scalar_type(dtype: DType) -> str:
     return ("float" if dtype.bits == 32 else "double") if dtype.is_float else f"i{dtype.bits}"

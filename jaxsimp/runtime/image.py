@@ -22,7 +22,7 @@ Link = tuple[str, Any]  # a kind, and what `resolve` needs for that kind
 
 class Image(NamedTuple):
     objects: tuple[bytes, ...]
-    links: tuple[Link, ...]  # one for each entry of the environment after the first
+    links: tuple[Link, ...]  # one for each entry of the environment after the runtime's own
     shared_bytes: int
     worker_bytes: int
     num_results: int
@@ -79,4 +79,4 @@ def _routine_code(routine: Routine, target: Target) -> bytes:
 @cache
 def _routine_address(code: bytes) -> int:
     """Threads may race here, and the cache keeps only one's answer, so it cannot be what keeps the code loaded."""
-    return jit.load_for_good(code, "routine.0")
+    return jit.load_for_good(code, "routine.0")[0]

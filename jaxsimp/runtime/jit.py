@@ -96,7 +96,7 @@ def load(objects: Sequence[bytes], *symbols: str) -> Any:
     return library.link(_linker(), f"jaxsimp{next(_library_numbers)}")
 
 
-def load_for_good(code: bytes, symbol: str) -> int:
-    library = load([code], symbol)
+def load_for_good(code: bytes, *symbols: str) -> tuple[int, ...]:
+    library = load([code], *symbols)
     library.detach()
-    return int(library[symbol])
+    return tuple(library[symbol] for symbol in symbols)

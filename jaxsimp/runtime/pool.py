@@ -10,14 +10,14 @@ then rests for long enough that stalls cost only a few percent.
 
 import ctypes
 import os
-import time
 from functools import cache
 
 from llvmlite import ir
 
 from jaxsimp.llvm.float_mode import flushing_mode
 from jaxsimp.runtime import jit
-from jaxsimp.runtime.native import WORD, Routine, Variable, Word, install, libc, static_words
+from jaxsimp.runtime.interrupts import define_check_signals
+from jaxsimp.runtime.native import WORD, Routine, Variable, Word, install_all, libc, static_words
 
 MAX_THREADS = 1024
 CHUNKS_PER_THREAD = 4
@@ -29,9 +29,10 @@ SPINS = 4000  # about 100 microseconds
 # The pool's state, in words. What different threads write is on different cache lines.
 _LINE = 16
 _IS_BUSY, _IS_STARTED, _RESTING_UNTIL = range(3)
-_JOB_NUMBER, _TASK, _CONTEXT, _COUNT, _GRAIN = range(_LINE, _LINE + 5)
+_JOB_NUMBER, _TASK, _CONTEXT, _COUNT, _GRAIN, _STATUS = range(_LINE, _LINE + 6)
 _DOOR = 2 * _LINE  # 1 while a job may be joined, plus 2 for each worker that is inside
 _SLEEPERS, _MUTEX, _CONDITION, _CLAIMED = range(3 * _LINE, 7 * _LINE, _LINE)
+_THREAD_ID = _CLAIMED + 1  # each thread has a line from `_CLAIMED` on
 
 
 @cache
@@ -46,15 +47,17 @@ def num_threads() -> int:
 
 
 @cache
-def parallel_for_address() -> int:
+def runtime_addresses() -> tuple[int, ...]:
+    """Of `parallel_for` and `poll`, with which each kernel's environment starts."""
     threads = num_threads()
     words = _CLAIMED + threads * _LINE
     state = static_words(words)
     os.register_at_fork(after_in_child=lambda: ctypes.memset(state, 0, words * WORD))
     module = ir.Module()
-    work = _work(module, state, threads)
-    _parallel_for(module, state, threads, work, _worker(module, state, work))
-    return install(module, "parallel_for")
+    work, check_signals = _work(module, state, threads), define_check_signals(module)
+    _parallel_for(module, state, threads, work, _worker(module, state, work), check_signals)
+    _poll(module, state, threads, check_signals)
+    return install_all(module, "parallel_for", "poll")
 
 
 def _pause(code: Routine) -> None:
@@ -62,21 +65,6 @@ def _pause(code: Routine) -> None:
         code.intrinsic("llvm.x86.sse2.pause")
     else:
         code.intrinsic("llvm.aarch64.isb", ir.IntType(32)(15))
-
-
-def _now(code: Routine, timespec: Word) -> Word:
-    code.call(libc("clock_gettime"), time.CLOCK_MONOTONIC, timespec)
-    return timespec[0] * 1_000_000_000 + timespec[1]
-
-
-def _flush_subnormals(code: Routine) -> None:
-    """Threads inherit the mode on Linux, but not on macOS."""
-    mode = code.word(int(flushing_mode(jit.host())))
-    if jit.host().is_x86:
-        code.builder.store(mode, slot := code.builder.alloca(mode.type))
-        code.intrinsic("llvm.x86.sse.ldmxcsr", slot)
-    else:
-        code.intrinsic("llvm.aarch64.set.fpcr", mode)
 
 
 def _work(module: ir.Module, state: int, threads: int) -> Routine:
@@ -90,11 +78,13 @@ def _work(module: ir.Module, state: int, threads: int) -> Routine:
 
         def claim() -> Word:
             begin.set(start + pool.fetch_and("add", owner * _LINE + _CLAIMED, grain))
-            return begin.get() < stop
+            return (begin.get() < stop) & pool.load_atomic(_STATUS).equals(0)
 
         with code.repeat_while(claim):
             end = begin.get() + grain
-            code.call(pool[_TASK], pool[_CONTEXT], begin.get(), code.choose(end < stop, end, stop), me)
+            status = code.call(pool[_TASK], pool[_CONTEXT], begin.get(), code.choose(end < stop, end, stop), me)
+            with code.when(status & 0xFFFFFFFF):
+                pool.fetch_and("xchg", _STATUS, 1)
     code.give()
     return code
 
@@ -103,7 +93,7 @@ def _worker(module: ir.Module, state: int, work: Routine) -> Routine:
     code = Routine(module, "worker", 1)
     (me,), pool = code.args, code.constant(state)
     mutex, last_job = pool + _MUTEX * WORD, Variable(code, 0)
-    _flush_subnormals(code)
+    code.set_float_mode(flushing_mode(jit.host()))  # Threads inherit the mode on Linux, but not on macOS.
 
     def is_idle() -> Word:
         return pool.load_atomic(_JOB_NUMBER).equals(last_job.get())
@@ -129,11 +119,22 @@ def _worker(module: ir.Module, state: int, work: Routine) -> Routine:
     return code
 
 
-def _parallel_for(module: ir.Module, state: int, threads: int, work: Routine, worker: Routine) -> None:
+def _poll(module: ir.Module, state: int, threads: int, check_signals: Routine) -> None:
+    """Gives 1 if the call that this thread works for is to stop."""
+    code = Routine(module, "poll", 0)
+    pool, me = code.constant(state), code.call(libc("pthread_self"))
+    with code.count_to(threads) as number, code.when(pool[number * _LINE + _THREAD_ID].equals(me)):
+        code.give(pool.load_atomic(_STATUS))
+    code.give(code.call(check_signals))
+
+
+def _parallel_for(
+    module: ir.Module, state: int, threads: int, work: Routine, worker: Routine, check_signals: Routine
+) -> None:
     code = Routine(module, "parallel_for", 3)
     (task, context, count), pool = code.args, code.constant(state)
     mutex, condition, slot = pool + _MUTEX * WORD, pool + _CONDITION * WORD, code.stack(2)
-    started = _now(code, slot)
+    started = code.nanoseconds(slot)
     with code.when(started < pool.load_atomic(_RESTING_UNTIL)):
         code.give(code.call(task, context, 0, count, 0))
     with code.when(code.constant(1) if threads == 1 else pool.fetch_and("xchg", _IS_BUSY, 1)):
@@ -143,9 +144,9 @@ def _parallel_for(module: ir.Module, state: int, threads: int, work: Routine, wo
         code.call(libc("pthread_mutex_init"), mutex, 0)
         code.call(libc("pthread_cond_init"), condition, 0)
         with code.count_to(threads - 1) as number:
-            code.call(libc("pthread_create"), slot, 0, worker, number + 1)
+            code.call(libc("pthread_create"), pool + ((number + 1) * _LINE + _THREAD_ID) * WORD, 0, worker, number + 1)
 
-    pool[_TASK], pool[_CONTEXT], pool[_COUNT] = task, context, count
+    pool[_TASK], pool[_CONTEXT], pool[_COUNT], pool[_STATUS] = task, context, count, 0
     pool[_GRAIN] = (count - 1) // (threads * CHUNKS_PER_THREAD) + 1
     with code.count_to(threads) as owner:
         pool[owner * _LINE + _CLAIMED] = 0
@@ -159,16 +160,19 @@ def _parallel_for(module: ir.Module, state: int, threads: int, work: Routine, wo
     code.call(work, 0)
 
     pool.fetch_and("and", _DOOR, ~1)
-    spins, worked = Variable(code, 0), _now(code, slot)
+    spins, worked = Variable(code, 0), code.nanoseconds(slot)
     with code.repeat_while(lambda: pool.load_atomic(_DOOR)):
         _pause(code)
         spins.set(spins.get() + 1)
         with code.when(spins.get() > SPINS // 8):
             code.call(libc("sched_yield"))  # the worker may be waiting for this very core
+            with code.when(pool.load_atomic(_STATUS).equals(0)), code.when(code.call(check_signals)):
+                pool.fetch_and("xchg", _STATUS, 1)
     with code.when(spins.get() > SPINS // 8):
-        waited = _now(code, slot) - worked
+        waited = code.nanoseconds(slot) - worked
         with code.when((waited > STALL_NANOSECONDS) & (waited > worked - started)):
             rest = code.choose(waited < LONGEST_STALL, waited, LONGEST_STALL) * REST_PER_STALL
             pool.fetch_and("xchg", _RESTING_UNTIL, worked + rest)
+    status = pool.load_atomic(_STATUS)
     pool.fetch_and("xchg", _IS_BUSY, 0)
-    code.give()
+    code.give(status)

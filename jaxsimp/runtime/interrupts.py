@@ -1,0 +1,54 @@
+"""Lets Python's signal handlers run during a long call on the main thread, so that Ctrl-C stops it."""
+
+import ctypes
+import os
+import threading
+from functools import cache
+
+from llvmlite import ir
+
+from jaxsimp.llvm.float_mode import flushing_mode, usual_mode
+from jaxsimp.runtime import jit
+from jaxsimp.runtime.cpython import python
+from jaxsimp.runtime.native import WORD, Routine, libc, static_words, words_at
+
+INTERVAL_NANOSECONDS = 100_000_000  # waiting for the GIL may take 5 milliseconds
+
+_MAIN_THREAD, _NEXT_CHECK, _EXCEPTION = range(3)  # the state, in words; an exception takes three
+
+
+@cache
+def _state() -> int:
+    state = static_words(_EXCEPTION + 3)
+    words = words_at(state, 1)
+    words[_MAIN_THREAD] = threading.main_thread().ident
+    os.register_at_fork(after_in_child=lambda: words.__setitem__(_MAIN_THREAD, threading.get_ident()))
+    return state
+
+
+def define_check_signals(module: ir.Module) -> Routine:
+    """Gives 1 if a handler raised, and keeps the exception for `raise_if_interrupted`."""
+    code = Routine(module, "check_signals", 0)
+    state, timespec = code.constant(_state()), code.stack(2)
+    with code.when(code.call(libc("pthread_self")).differs_from(state[_MAIN_THREAD])):
+        code.give(0)
+    now = code.nanoseconds(timespec)
+    with code.when(now < state[_NEXT_CHECK]):
+        code.give(0)
+    state[_NEXT_CHECK] = now + INTERVAL_NANOSECONDS
+    code.set_float_mode(usual_mode(jit.host()))
+    gil = code.call(python("PyGILState_Ensure"))
+    raised = code.call(python("PyErr_CheckSignals")) & 1
+    with code.when(raised):
+        code.call(python("PyErr_Fetch"), *(state + (_EXCEPTION + part) * WORD for part in range(3)))
+    code.call(python("PyGILState_Release"), gil)
+    code.set_float_mode(flushing_mode(jit.host()))
+    code.give(raised)
+    return code
+
+
+def raise_if_interrupted() -> None:
+    words = words_at(_state(), _EXCEPTION + 3)
+    if words[_EXCEPTION] and words[_MAIN_THREAD] == threading.get_ident():
+        parts, words[_EXCEPTION:] = words[_EXCEPTION:], [0, 0, 0]
+        ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(python("PyErr_Restore"))(*parts)

@@ -1,0 +1,61 @@
+"""Ctrl-C, in an interpreter of its own."""
+
+import pytest
+from support import run_python
+
+SETUP = """
+    import os, signal, threading, jax, jax.numpy as jnp, numpy as np, jaxsimp
+    from jax import lax
+
+    def settle(x):  # endless for a negative number
+        return lax.while_loop(lambda y: y != 0, lambda y: jnp.where(y > 0, jnp.maximum(y - 1, 0), y), x)
+
+    def settle_each(x):
+        return jax.vmap(lambda y: settle(y) + jnp.exp(y))(x)
+
+    def nested(x):
+        return lax.while_loop(lambda y: y < 0, lambda y: y + settle(1000 - y), x) * 0
+
+    def long_scan(x):
+        inner = lambda y: lax.fori_loop(0, 10**9, lambda _, z: jnp.sin(jnp.cos(z)), y)
+        return lax.cond(x < 0, lambda: lax.fori_loop(0, 10**9, lambda _, y: inner(y), x), lambda: x * 0)
+
+    def with_one_endless(position):
+        return np.where(np.arange(200_000) == position, -1, 0).astype(np.float32)
+
+    def interrupt_soon():
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.alarm(100)
+"""
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_ctrl_c_stops_an_endless_loop_on_any_thread_and_leaves_the_function_usable(threads):
+    script = """
+    scalar_cases = [(function, np.float32(-1), 0) for function in (settle, nested, long_scan)]
+    for function, endless, expected in [*scalar_cases, *((settle_each, with_one_endless(k), 1) for k in (0, 199_999))]:
+        for f in (jaxsimp.compile(jax.make_jaxpr(function)(endless)), jaxsimp.jit(function, numpy=True)):
+            assert np.all(f(endless * 0) == expected)
+            try:
+                interrupt_soon()
+                np.asarray(f(endless))
+            except KeyboardInterrupt:
+                print(np.all(f(endless * 0) == expected))
+    """
+    assert run_python(SETUP + script, JAXSIMP_NUM_THREADS=threads).split() == ["True"] * 10
+
+
+def test_a_handler_that_does_not_raise_lets_the_call_finish():
+    script = """
+    calls, tiny = [], 5e-324
+    signal.signal(signal.SIGPROF, lambda *_: calls.append(tiny * 2))
+    def count(n):
+        return lax.while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, s[1] * 3 + 1), (0, 0))[0]
+    f = jaxsimp.compile(jax.make_jaxpr(count)(0))
+    signal.setitimer(signal.ITIMER_PROF, 0.01, 0.01)
+    print(f(1_000_000_000), set(calls) == {1e-323})
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    """
+    assert run_python(SETUP + script).split() == ["1000000000", "True"]
