@@ -236,7 +236,7 @@ class _Rebuilder:
     def _bind_device_put(self, eqn: Eqn, *args: Any) -> Any:
         return args
 
-    _bind_layout_constraint = _bind_name = _bind_reshard = _bind_sharding_constraint = _bind_device_put
+    _bind_layout_constraint = _bind_name = _bind_pvary = _bind_reshard = _bind_sharding_constraint = _bind_device_put
 
 
 def _is_kept(eqn: Eqn, rule: str) -> bool:

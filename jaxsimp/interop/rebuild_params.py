@@ -20,6 +20,8 @@ _DROPPED: dict[str, dict[str, Any]] = {
     "dot_general": {"precision": None},
     "ragged_dot_general": {"precision": None},
     "reduce_sum": {"out_sharding": None},
+    "reduce_window": {"consts": ()},
+    "tridiagonal_solve": {"perturb_singular": False},
 }
 
 _DTYPES = frozenset({"dtype", "index_dtype", "new_dtype", "out_dtype", "preferred_element_type"})
