@@ -153,11 +153,11 @@ def test_text_is_saved_with_the_constants_that_it_is_given(path):
     np.testing.assert_array_equal(jaxsimp.compile(reloaded(text, path, consts=[VECTOR]))(VECTOR), 2 * VECTOR)
 
 
-@pytest.mark.parametrize("function", [jax.nn.relu, reversed_gradient])
+@pytest.mark.parametrize("function", [jax.nn.relu, reversed_gradient, lambda x: jnp.linalg.qr(x[None])[1]])
 def test_a_custom_derivative_is_an_error_rather_than_another_derivative(function, path):
     compiled = jaxsimp.compile(reloaded(jax.make_jaxpr(function)(VECTOR), path))
-    np.testing.assert_array_equal(compiled(VECTOR), function(VECTOR))
-    with pytest.raises(jaxsimp.Error, match=r"custom derivative .* saved"):
+    assert_close(compiled(VECTOR), function(VECTOR))
+    with pytest.raises(jaxsimp.Error, match=r"derivative .* saved"):
         jax.grad(lambda x: compiled(x).sum())(VECTOR)
 
 
