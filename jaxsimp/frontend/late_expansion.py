@@ -67,7 +67,7 @@ class Expander:
 
         primitive = expansion.primitives_by_name().get(eqn.primitive)
         function = expansion.lowering_function(primitive)
-        if function is None:
+        if primitive is None or function is None:
             return None
         try:
             return self._expand(

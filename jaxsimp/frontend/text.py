@@ -241,8 +241,8 @@ class _Resolver:
         return binders
 
     def _variables(self, tokens: list[Token]) -> tuple[Var, ...]:
-        parts = [(token, *token.split(":", 1)) for token in tokens]
-        return tuple([Var(name, self._at(token, parse_type, type_)) for token, name, type_ in parts])
+        parts = [(token, *token.partition(":")) for token in tokens]
+        return tuple([Var(name, self._at(token, parse_type, type_)) for token, name, _, type_ in parts])
 
     def _enter(self, tokens: list[Token], binders: tuple[Var, ...], scope: Scope) -> None:
         for token, var in zip(tokens, binders):

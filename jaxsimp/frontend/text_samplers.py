@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 SAMPLERS = frozenset({"random_gamma", "random_poisson"})
 
 
@@ -34,4 +36,4 @@ def _old_gamma(sample: Callable[..., Any], keys: Any, alpha: Any, *, log_space: 
     u = jax.vmap(uniforms)(keys.ravel()).reshape(alpha.shape)
     if log_space:
         return draws + jnp.where(is_small, jnp.log(u) * (1 / alpha), 0)
-    return jnp.maximum(draws * jnp.where(is_small, u ** (1 / alpha), 1), jnp.finfo(alpha.dtype).tiny)
+    return jnp.maximum(draws * jnp.where(is_small, u ** (1 / alpha), 1), np.finfo(alpha.dtype).tiny)
