@@ -26,6 +26,7 @@ LARGE_RESULT_BYTES = 8 << 20  # XLA mostly gets less than this from memory that 
 
 _current_trace, _no_trace = core.trace_state_strong_ref, core.eval_trace
 _LEFT_TO_XLA = object()
+_taken_past_xla: WeakSet[Any] = WeakSet()  # These jaxprs stay so, as JAX might prune them and so compile them again.
 
 
 class NumpyCalls:
@@ -112,7 +113,8 @@ class LargeCalls(NumpyCalls):
 
     def _specialised(self, traced: Any, leaves: Sequence[Any]) -> Function:
         jaxpr, sharding, is_forked = traced.jaxpr, default_sharding(), self.is_forked
-        if _gains_without_xla(traced, leaves) and not jaxpr.effects:
+        if jaxpr in _taken_past_xla or (_gains_without_xla(traced, leaves) and not jaxpr.effects):
+            _taken_past_xla.add(jaxpr)
             self._stager.meet_large_arrays()
         elif not is_forked:
             if not self._stager.has_met_large_arrays:
