@@ -16,7 +16,7 @@ from benchmarks.c_caller import AARCH64, HOST, Caller, Toolchain, run
 from jaxsimp.dtypes import BY_NAME
 from jaxsimp.elements.narrow import NARROW
 
-LIBM_AND_MEMORY = re.compile(r"(fma|fmod|floor|ceil|trunc|rint|roundeven)f?|mem(cpy|move|set)")
+LIBM_AND_MEMORY = re.compile(r"(fma|fmod|floor|ceil|trunc|rint)f?|mem(cpy|move|set)")
 CPLUSPLUS = Toolchain(("c++", "-x", "c++", "-std=c++11"))
 everywhere = pytest.mark.parametrize("toolchain", [HOST, pytest.param(AARCH64, marks=on_x86_linux)], ids=["cc", "arm"])
 
