@@ -26,8 +26,9 @@ class Reason(Enum):
     DISTRIBUTED = "part of a loop's work was moved to a loop of its own, to run in vectors"
     PRIVATE_TOTALS = "each share of a long scatter adds into a copy of its own, so that threads can take them"
     ROW_TOTALS = "it holds running totals, so that a sum down columns can read whole rows"
+    SLABS = "a long sum of products is cut into parts, which fit the cache and which threads can share"
     # The back end made it.
     WORKSPACE = "it is working space for tiles, partial sums or copies"
 
 
-MADE_BY_PASSES = (Reason.LAYOUT, Reason.DISTRIBUTED, Reason.PRIVATE_TOTALS, Reason.ROW_TOTALS)
+MADE_BY_PASSES = (Reason.LAYOUT, Reason.DISTRIBUTED, Reason.PRIVATE_TOTALS, Reason.ROW_TOTALS, Reason.SLABS)

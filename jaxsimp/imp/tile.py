@@ -11,6 +11,7 @@ becomes, with `j` across the lanes of a few vectors and `r` unrolled,
           sums = reduce k. [a[tile+r,k] * packed[k] for r in rows]
           for r. store c[tile+r,j] (f sums[r])
 
+If `a` has its `k` far apart, as in `a.T @ b`, each block of it is packed too, once for all the panels.
 A last tile or panel that would stick out is moved back, and so computes a few elements twice.
 """
 
@@ -30,6 +31,7 @@ MAX_PANEL_BYTES = 4 << 20
 BLOCK_BYTES = 1 << 20  # of the rows that one task streams past its panel
 MIN_TILES_PER_PACK = 24
 WANTED_TASKS = 128
+LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,20 @@ def tile(rewriter: ImpRewriter, contraction: Contraction, target: Target) -> Non
 
 def _vector_loads(contraction: Contraction, columns: For) -> list[Load]:
     return [load for load, axes in contraction.loads.items() if columns in axes]
+
+
+def _scattered_loads(contraction: Contraction, tiling: Tiling) -> list[Load]:
+    """The rows' loads that would take a new cache line at each step, and more lines than the cache keeps."""
+    counter = contraction.reduction[-1].index
+    return [
+        load
+        for load, axes in contraction.loads.items()
+        if tiling.rows in axes
+        and abs(load.args[1].stride(counter) or 0) * load.outs[0].dtype.bytes >= LINE_BYTES
+        and load.args[1].stride(tiling.rows.index) in (1, 2)
+        and len(contraction.reduction) == 1
+        and contraction.depth * LINE_BYTES > CACHED_PANEL_BYTES
+    ]
 
 
 def _split_axes(contraction: Contraction, columns: For) -> tuple[list[For], list[For]]:
@@ -97,6 +113,8 @@ class _Tiler:
         self.outer, self.reusing = _split_axes(contraction, tiling.columns)
         self.tile_counts = [ceil(x.size / tiling.height) if x is tiling.rows else x.size for x in self.reusing]
         self.packed: dict[Stmt, Atom] = {}
+        self.packed_rows: dict[Stmt, Atom] = {}
+        self.tile_pitch = contraction.depth * tiling.height + 16  # a power of two would crowd a few sets of the cache
         body, core = contraction.axes[-1].body.stmts, contraction.reduction[0]
         self.before = [stmt for axis in contraction.axes[:-1] for stmt in axis.body.stmts[:-1]]
         self.before += [stmt for stmt in body[: body.index(core)] if not stmt.has_effects]
@@ -115,20 +133,24 @@ class _Tiler:
         panels = ceil(tiling.columns.size / tiling.width)
         per_block = ceil(tiles / self._num_blocks(tiles, panels * prod(axis.size for axis in self.outer)))
 
-        def task(*indices: Index) -> None:
-            *outer, block, panel = indices
-            first_tile = (block * per_block).clamp(0, tiles - per_block)
-            first_column = (panel * tiling.width).clamp(0, tiling.columns.size - tiling.width)
+        def run_block(*indices: Index) -> None:
+            outer, first_tile = dict(zip(self.outer, indices)), (indices[-1] * per_block).clamp(0, tiles - per_block)
+            if panels > 1 and (loads := _scattered_loads(self.contraction, tiling)):
+                self._pack_rows(loads, outer, first_tile, per_block)
 
-            def in_lanes(lane: Index) -> None:
-                point = {**dict(zip(self.outer, outer)), tiling.columns: first_column + lane}
+            def in_lanes(panel: Index, lane: Index) -> None:
+                first_column = (panel * tiling.width).clamp(0, tiling.columns.size - tiling.width)
+                point = {**outer, tiling.columns: first_column + lane}
                 if tiling.packs:
-                    self._pack(point)
-                for_each(self.emitter, [per_block], lambda tile: self._tile(point, first_tile + tile))
+                    self._pack_panel(point)
+                for_each(self.emitter, [per_block], partial(self._tile, point, first_tile))
 
-            lanes(self.emitter, tiling.width, in_lanes, tiling.columns.origin)
+            def run_panel(panel: Index) -> None:
+                lanes(self.emitter, tiling.width, partial(in_lanes, panel), tiling.columns.origin)
 
-        for_each(self.emitter, [*(axis.size for axis in self.outer), ceil(tiles / per_block), panels], task)
+            for_each(self.emitter, [panels], run_panel)
+
+        for_each(self.emitter, [*(axis.size for axis in self.outer), ceil(tiles / per_block)], run_block)
 
     def _num_blocks(self, tiles: int, panels: int) -> int:
         tile_bytes = self.tiling.height * self.contraction.depth * self.contraction.reduction[0].outs[0].dtype.bytes
@@ -137,30 +159,47 @@ class _Tiler:
         for_threads = min(ceil(WANTED_TASKS / panels), max(most // 4, min(most, ceil(8 / panels))))
         return max(min(for_cache, most), for_threads, min(tiles, 2) if panels == 1 else 1)
 
-    def _pack(self, point: dict[For, Index]) -> None:
-        levels, loads = self.contraction.reduction, _vector_loads(self.contraction, self.tiling.columns)
-        sizes, copy = [level.size for level in levels], self._copy_at(point)
+    def _pack(
+        self, loads: Sequence[Load], buffers: Sequence[Atom], point: dict[For, Index], steps: Sequence[Index], at: Index
+    ) -> None:
+        """Stores what the loads give at one point and one step of the reduction."""
+        copy = self._copy_at(point)
+        for level, step in zip(self.contraction.reduction, steps):
+            copy.env[level.index] = step
+            copy.statements([stmt for stmt in level.body.stmts if not stmt.blocks])
+        for load, buffer in zip(loads, buffers):
+            store(self.emitter, buffer, at, copy.env[load.outs[0]])
+
+    def _pack_panel(self, point: dict[For, Index]) -> None:
+        loads = _vector_loads(self.contraction, self.tiling.columns)
+        sizes = [level.size for level in self.contraction.reduction]
         buffers = [alloc(self.emitter, load.outs[0].dtype, prod(sizes)) for load in loads]
-
-        def element(*indices: Index) -> None:
-            for level, index in zip(levels, indices):
-                copy.env[level.index] = index
-                copy.statements([stmt for stmt in level.body.stmts if not stmt.blocks])
-            for load, buffer in zip(loads, buffers):
-                store(self.emitter, buffer, ravel(indices, sizes), copy.env[load.outs[0]])
-
-        for_each(self.emitter, sizes, element)
+        for_each(self.emitter, sizes, lambda *steps: self._pack(loads, buffers, point, steps, ravel(steps, sizes)))
         self.packed = {load: snapshot(self.emitter, buffer) for load, buffer in zip(loads, buffers)}
 
-    def _tile(self, column: dict[For, Index], tile: Index) -> None:
-        emitter, rows, height = self.emitter, self.tiling.rows, self.tiling.height
-        point = {**column, **dict(zip(self.reusing, unravel(tile, self.tile_counts)))}
-        first_row = (point[rows] * height).clamp(0, rows.size - height)
-        totals = self._reduce([self._copy_at({**point, rows: first_row + row}) for row in range(height)])
+    def _pack_rows(self, loads: Sequence[Load], outer: dict[For, Index], first_tile: Index, tiles: int) -> None:
+        buffers = [alloc(self.emitter, load.outs[0].dtype, tiles * self.tile_pitch) for load in loads]
+
+        def element(step: Index, tile: Index, row: Index) -> None:
+            point = self._point(outer, first_tile + tile, row)
+            self._pack(loads, buffers, point, [step], tile * self.tile_pitch + step * self.tiling.height + row)
+
+        for_each(self.emitter, [self.contraction.depth, tiles, self.tiling.height], element)
+        self.packed_rows = {load: snapshot(self.emitter, buffer) for load, buffer in zip(loads, buffers)}
+
+    def _point(self, others: dict[For, Index], tile: Index, row: Index | int) -> dict[For, Index]:
+        rows, height = self.tiling.rows, self.tiling.height
+        point = {**others, **dict(zip(self.reusing, unravel(tile, self.tile_counts)))}
+        return {**point, rows: (point[rows] * height).clamp(0, rows.size - height) + row}
+
+    def _tile(self, column: dict[For, Index], first_tile: Index, tile: Index) -> None:
+        emitter, height = self.emitter, self.tiling.height
+        copies = [self._copy_at(self._point(column, first_tile + tile, row)) for row in range(height)]
+        totals = self._reduce(copies, tile)
         (out,) = self.contraction.reduction[0].outs
 
         def finish(row: Index, total: Atom) -> None:
-            copy = self._copy_at({**point, rows: first_row + row})
+            copy = self._copy_at(self._point(column, first_tile + tile, row))
             copy.env[out] = total
             copy.statements(self.epilogue)
 
@@ -175,20 +214,23 @@ class _Tiler:
         spilled = snapshot(emitter, buffer)
         for_each(emitter, [height], lambda row: finish(row, emitter.load(spilled, [row])))
 
-    def _reduce(self, copies: Sequence[ImpRewriter], *indices: Index) -> Sequence[Atom]:
+    def _reduce(self, copies: Sequence[ImpRewriter], tile: Index, *indices: Index) -> Sequence[Atom]:
         """The reduction for all the rows of a tile in one nest. The emitter shares their loads."""
         levels = self.contraction.reduction
         if indices:
             level = levels[len(indices) - 1]
             position = ravel(indices, [level.size for level in levels])
-            for copy in copies:
+            for row, copy in enumerate(copies):
                 copy.env[level.index] = indices[-1]
                 for stmt in level.body.stmts:
                     if stmt in self.packed:
                         copy.env[stmt.outs[0]] = self.emitter.load(self.packed[stmt], [position])
+                    elif stmt in self.packed_rows:
+                        place = tile * self.tile_pitch + position * len(copies) + row
+                        copy.env[stmt.outs[0]] = self.emitter.load(self.packed_rows[stmt], [place])
                     elif not stmt.blocks:
                         copy.statements([stmt])
             if level is levels[-1]:
                 return [copy.operands(level.body.results)[0] for copy in copies]
-        level = levels[len(indices)]
-        return self.emitter.for_(level.size, partial(self._reduce, copies, *indices), level.reductions * len(copies))
+        level, step = levels[len(indices)], partial(self._reduce, copies, tile, *indices)
+        return self.emitter.for_(level.size, step, level.reductions * len(copies))

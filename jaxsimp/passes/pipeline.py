@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from jaxsimp.passes.contract import contract
+from jaxsimp.passes.deep import cut_deep_contractions
 from jaxsimp.passes.distribute import distribute_folds, distribute_rows
 from jaxsimp.passes.hardware import use_half_instructions
 from jaxsimp.passes.inline import inline_cheap, inline_once
@@ -38,6 +39,7 @@ PIPELINE: list[Pass] = [
     inline_cheap,
     stream_columns,
     merge_loops,
+    cut_deep_contractions,
     distribute_rows,
     lay_out_invariants,
     privatize,

@@ -122,3 +122,18 @@ def test_batched_ragged_dots():
 
     sizes = np.array([[1, 1, 3], [2, 0, 2]], np.int32)
     assert_matches_jax(products, whole_numbers((2, 9, 5)), whole_numbers((2, 3, 5, 4)), sizes)
+
+
+@pytest.mark.parametrize(
+    ("depth", "rows", "columns"), [(300, 50, 70), (2053, 13, 40), (4096, 100, 33), (1100, 400, 70)]
+)
+def test_deep_products_of_a_transposed_operand(depth, rows, columns):
+    a, b = whole_numbers([depth, rows], seed=0), whole_numbers([depth, columns], seed=1)
+    assert_matches_jax(lambda a, b: jnp.maximum(a.T @ b + b[0], 0), a, b, rtol=0, atol=0)
+
+
+def test_the_gradient_of_a_convolutions_kernel_over_a_large_batch():
+    x, kernel = whole_numbers([37, 4, 9, 9], seed=0), whole_numbers([8, 4, 3, 3], seed=1)
+    cotangent = whole_numbers([37, 8, 9, 9], seed=2)
+    gradient = jax.grad(lambda kernel, x, y: jnp.vdot(lax.conv(x, kernel, (1, 1), "SAME"), y))
+    assert_matches_jax(gradient, kernel, x, cotangent, rtol=0, atol=0)
