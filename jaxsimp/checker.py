@@ -126,7 +126,8 @@ def _result_types(stmt: Stmt) -> list[Type]:
                 terms = [(term.dtype, ()) for term in body.results[place]]
                 _expect(terms == _types(reduction.neutral), "a reduction of the wrong type")
                 _check_combiner(reduction.combiner, _types(reduction.neutral))
-            rows = zip(body.results[stmt.num_reduced :], stmt.axes, strict=True)
+            rows = list(zip(body.results[stmt.num_reduced :], stmt.axes, strict=True))
+            _expect(all(0 <= axis <= row.ndim for row, axis in rows), "a row is stacked along an axis that it lacks")
             stacked = [(row.dtype, (*row.shape[:axis], stmt.size, *row.shape[axis:])) for row, axis in rows]
             return _types(body.results[: stmt.num_reduced]) + stacked
         case Fold(body=body) | While(body=body):

@@ -15,6 +15,7 @@ from jaxsimp.simp_ir import Block, Case, Fold, For, Load, Ordinal, Prim, Stmt, S
 from jaxsimp.target import Target
 
 THREADED_COST = 24_000  # in instructions: about 3 microseconds, several times what handing out the work takes
+LONG_TASK_COST = 10 * THREADED_COST  # from here, two threads gain more than a wider vector
 ENOUGH_TASKS = 8
 HOT_WORK = 500_000  # from here, a loop is worth longer code and so a longer compile
 SMALL_PROBLEM = 8192  # elements in the largest operand of a library call
@@ -96,6 +97,10 @@ class _Scheduler:
             return scalar
         candidate = _VectorLoop(loop, self.target)
         vector = candidate.plan(candidate.best_width())
+        if self.target.has_runtime and vector.cost >= LONG_TASK_COST and loop.size < 2 * vector.width:
+            if loop.size < 2 * candidate.native:
+                return vector if 2 * vector.cost < scalar.cost else scalar
+            vector = candidate.plan(1 << loop.size.bit_length() - 2)
         return vector if vector.cost < scalar.cost else scalar
 
     def assign_threads(self, block: Block) -> bool:
@@ -146,8 +151,10 @@ class _VectorLoop:
         if registers in options:
             return size
 
+        wait = 4 if any(isinstance(loop, Fold | While) for loop in loops) else 1  # for the step before, in registers
+
         def cost(count: int) -> float:
-            return ceil(registers / count) * (count + 1) + 2 * (size % (count * native) > 0)
+            return ceil(registers / count) * (count + wait) + 2 * (size % (count * native) > 0)
 
         return native * min((count for count in options if count < registers), key=cost)
 
@@ -178,7 +185,7 @@ class _VectorLoop:
         cost = ceil(self.loop.size / width) * (2 + self._price(self.loop.body, width, registers))
         cost += len(self.loop.outs) * (registers + 3 * (min(width, self.native) - 1).bit_length())
         if self.local_bytes * width > LANE_MEMORY_BYTES:
-            cost *= 3
+            cost *= 1.5 if self.local_bytes * width <= 8 * LANE_MEMORY_BYTES else 3
         return Plan(cost, width, self.varying, self.native)
 
     def _price(self, block: Block, width: int, registers: int) -> float:
@@ -202,7 +209,7 @@ class _VectorLoop:
             if stride == (0 if stmt.args[0] in self.varying else 1):
                 return registers
             if stride is None:
-                return 2.5 * width
+                return (2.5 if type(stmt) is Load else 5) * width
             if abs(stride) <= MAX_STRIDE:
                 return registers * (1 + 1.5 * abs(stride))
             # Far-apart lanes each touch their own cache line, and at some distances all fall in one set of the cache.

@@ -134,14 +134,15 @@ class _Producer:
             is_permuted = all(isinstance(index.sole_term, Var) for index in load.args[1:]) and loads == out.size
             is_transposed = not others and is_permuted and host is not None and host.is_view and not host.is_inlined
             return None if is_transposed else Reason.CONTRACTION
-        if runs_scalar and self.element_cost > CHEAP and loads * 4 > out.size:
+        is_cached = out.size * out.dtype.bytes <= CACHED_BYTES
+        if runs_scalar and self.element_cost > (CHEAP if is_cached else CHEAP + 2) and loads * 4 > out.size:
             return Reason.SEQUENTIAL_READER
         if copies > 1 and not (may_repeat and copies * code_size(self.loop.body) <= MAX_COPIED_STATEMENTS):
             return Reason.MANY_READERS
         is_in_order = all(site.host is None and _is_row_major(site.load) for site in self.sites)
         stored = work([self.loop])
         inlined = loads * (self.element_cost + (0 if is_in_order else self.outer_cost))
-        is_reread, traffic = loads > out.size * SLACK, 2 if out.size * out.dtype.bytes <= CACHED_BYTES else 8
+        is_reread, traffic = loads > out.size * SLACK, 2 if is_cached else 8
         allowed = stored + traffic * out.size + loads if may_repeat else stored * SLACK
         if inlined <= allowed and (may_repeat or not is_reread):
             return None
