@@ -61,7 +61,7 @@ def prim(op: str, *args: Scalar) -> Atom:
     return emitter().prim(op, *_alike(*args))
 
 
-eq, ne, fma, copysign = (partial(prim, op) for op in ("eq", "ne", "fma", "copysign"))
+eq, ne, fma, muladd, copysign = (partial(prim, op) for op in ("eq", "ne", "fma", "muladd", "copysign"))
 maximum, minimum, sqrt, popcount, clz = (partial(prim, op) for op in ("max", "min", "sqrt", "popcount", "clz"))
 floor, ceil, trunc, rint = (partial(prim, op) for op in ("floor", "ceil", "trunc", "rint"))
 

@@ -72,6 +72,7 @@ OPS = {
     "div": Op(2, "iuf", _divide, 8),
     "rem": Op(2, "iuf", _remainder, 20),
     "fma": Op(3, "f", None),
+    "muladd": Op(3, "f", None),  # an `fma` that may round twice on a CPU that lacks one
     "neg": Op(1, "iuf", operator.neg),
     "abs": Op(1, "if", abs),
     "max": Op(2, "iuf", _extreme(max), 2),
@@ -119,7 +120,7 @@ def evaluate(op: str, args: Sequence[Const], dtype: DType) -> Const | None:
             if dtype.is_integer and not math.isfinite(values[0]):
                 return None
             result = np.array(values[0], args[0].dtype.numpy).astype(dtype.numpy) if dtype.is_float else values[0]
-        elif op == "fma":
+        elif op in ("fma", "muladd"):
             result = _fused_multiply_add(values[0], values[1], values[2], dtype)
         elif (function := OPS[op].evaluate) is not None:
             result = function(*values)

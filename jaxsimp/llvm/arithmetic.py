@@ -23,6 +23,7 @@ _SPELLINGS = {
     "ne": ("fcmp une", "icmp ne", "icmp ne"),
     "lt": ("fcmp olt", "icmp slt", "icmp ult"),
     "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    "muladd": ("@fma",) * 3,
     "popcount": ("@ctpop",) * 3,
     "clz": ("@ctlz",) * 3,
     **{op: (op,) * 3 for op in ("and", "or", "xor", "shl")},
@@ -38,6 +39,8 @@ def write_prim(out: Writer, stmt: Prim, target: Target) -> str:
     values = [out.value(arg, lanes) for arg in stmt.args]
     if op in ("max", "min") and dtype.is_float and target.is_x86:
         return _x86_extreme(out, stmt, *values)
+    if op == "muladd" and not target.has_fma:
+        return out.let(f"fadd {type_} {out.let(f'fmul {type_} {values[0]}, {values[1]}')}, {values[2]}")
     if op == "fma" and dtype is F32 and not target.has_fma:
         return _fma_in_double(out, type_, vector_of("double", lanes), values)
     if op in _SPELLINGS:

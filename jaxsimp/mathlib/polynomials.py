@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxsimp.builder import const, fma
+from jaxsimp.builder import const, muladd
 from jaxsimp.dtypes import F32
 from jaxsimp.simp_ir import Atom
 
@@ -13,7 +13,7 @@ _LONGEST_CHAIN = 6
 def horner(t: Atom, coefficients: Sequence[float]) -> Atom:
     total: Atom = const(coefficients[-1], t.dtype)
     for coefficient in reversed(coefficients[:-1]):
-        total = fma(total, t, coefficient)
+        total = muladd(total, t, coefficient)
     return total
 
 
@@ -22,7 +22,8 @@ def evaluate(t: Atom, coefficients: Sequence[float]) -> Atom:
     if len(coefficients) <= _LONGEST_CHAIN:
         return horner(t, coefficients)
     square = t * t
-    return fma(fma(horner(square, coefficients[2::2]), t, horner(square, coefficients[1::2])), t, coefficients[0])
+    slope = muladd(horner(square, coefficients[2::2]), t, horner(square, coefficients[1::2]))
+    return muladd(slope, t, coefficients[0])
 
 
 class Polynomial(NamedTuple):
