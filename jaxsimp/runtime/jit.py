@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -13,6 +13,7 @@ import llvmlite.binding as llvm
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.target import Target
 
+_LIBRARIES_PER_LINKER = 16
 _library, _library_numbers = llvm.ffi.lib, itertools.count()
 
 # A child must not inherit llvmlite's lock from a thread that it lacks.
@@ -40,8 +41,9 @@ def machine(target: Target, number: int = 0) -> Any:
     return architecture.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """It keeps about 9 KB for each library that it has ever loaded. It lasts until its last library is dropped."""
     host()
     return llvm.create_lljit_compiler(use_jit_link=True)
 
@@ -93,7 +95,8 @@ def load(objects: Sequence[bytes], *symbols: str) -> Any:
         library.add_object_img(code)
     for symbol in symbols:
         library.export_symbol(symbol)
-    return library.link(_linker(), f"jaxsimp{next(_library_numbers)}")
+    number = next(_library_numbers)
+    return library.link(_linker(number // _LIBRARIES_PER_LINKER), f"jaxsimp{number}")
 
 
 def load_for_good(code: bytes, *symbols: str) -> tuple[int, ...]:

@@ -124,9 +124,7 @@ def test_batched_ragged_dots():
     assert_matches_jax(products, whole_numbers((2, 9, 5)), whole_numbers((2, 3, 5, 4)), sizes)
 
 
-@pytest.mark.parametrize(
-    ("depth", "rows", "columns"), [(300, 50, 70), (2053, 13, 40), (4096, 100, 33), (1100, 400, 70)]
-)
+@pytest.mark.parametrize(("depth", "rows", "columns"), [(300, 50, 70), (2053, 13, 40), (4096, 99, 33), (1100, 400, 70)])
 def test_deep_products_of_a_transposed_operand(depth, rows, columns):
     a, b = whole_numbers([depth, rows], seed=0), whole_numbers([depth, columns], seed=1)
     assert_matches_jax(lambda a, b: jnp.maximum(a.T @ b + b[0], 0), a, b, rtol=0, atol=0)
