@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from jaxsimp.saved import save
     from jaxsimp.simplified import simplify
 
+__version__ = "0.1.0"
+
 # Each name is imported when it is first used, so that reading text waits for neither LLVM nor JAX.
 _HOMES = {
     "Compiled": "compiled",

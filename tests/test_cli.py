@@ -3,7 +3,6 @@ import pty
 import re
 import subprocess
 import sys
-from importlib import metadata
 from pathlib import Path
 
 import jax
@@ -43,9 +42,8 @@ def process(*args, **options):
     return subprocess.run(command, cwd=ROOT, check=True, timeout=120, **({"stdout": subprocess.PIPE} | options)).stdout
 
 
-def test_version_is_the_packages(monkeypatch):
-    monkeypatch.setattr(metadata, "version", {"jaxsimp": "1.2.3"}.get)
-    assert cli("--version") == "jaxsimp 1.2.3\n"
+def test_version_is_the_packages():
+    assert cli("--version") == f"jaxsimp {jaxsimp.__version__}\n"
 
 
 def test_the_manual_has_every_option():

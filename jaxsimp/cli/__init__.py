@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
+from jaxsimp import __version__
 from jaxsimp.cli.bench import bench
 from jaxsimp.cli.export import export
-from jaxsimp.cli.failure import Failure, reporting
+from jaxsimp.cli.failure import Failure
 from jaxsimp.cli.run import run
 from jaxsimp.cli.show import show
 from jaxsimp.errors import Error
@@ -36,21 +37,10 @@ class _Commands(click.Group):
             ctx.exit(_INTERRUPTED)
 
 
-def _print_version(ctx: click.Context, _: click.Parameter, is_wanted: bool) -> None:
-    if is_wanted:
-        from importlib import metadata
-
-        with reporting(metadata.PackageNotFoundError):
-            click.echo(f"jaxsimp {metadata.version('jaxsimp')}")
-        ctx.exit()
-
-
 @click.group(
     cls=_Commands, commands=[show, run, bench, export], context_settings={"help_option_names": ["-h", "--help"]}
 )
-@click.option(
-    "--version", is_flag=True, is_eager=True, expose_value=False, callback=_print_version, help="Print the version."
-)
+@click.version_option(__version__, message="%(prog)s %(version)s", prog_name="jaxsimp", help="Print the version.")
 def app() -> None:
     """Compiles JAX's jaxprs to native CPU code.
 
