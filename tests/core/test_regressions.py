@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from harness import assert_close, assert_matches_jax, compile_function, run
 from jax import lax
+from support import assert_exact_on_all_targets
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxsimp
@@ -38,6 +39,10 @@ def test_a_long_flat_chain_of_choices_compiles(step, other):
 def test_sin_is_one_scalar_operation_before_optimising():
     text = str(jaxsimp.simplify(jax.make_jaxpr(jnp.sin)(normal(3, 4)), optimize=False))
     assert "for i:(Fin 3). for j:(Fin 4). sin a.i.j" in text
+
+
+def test_sorting_along_an_axis_of_one():
+    assert_exact_on_all_targets(lambda x: lax.sort(x, 0), np.arange(4, dtype="int32").reshape(1, 2, 2))
 
 
 def test_a_masked_array_is_refused():

@@ -26,14 +26,16 @@ def run_steps(scope, steps):
     return scope
 
 
-def _successor(s, x):
-    """The next value of a carry: something new, an update of it, or itself."""
+def _successor(s, x, first):
+    """The next value of a carry: something new, an update of it, or itself. `first` is its value outside."""
     following = s.run_one(
         lambda: s.like(x.shape, x.dtype),
         lambda: mixed(s, x, s.like(x.shape, x.dtype)),
         lambda: mixed(s, x, s.like(x.shape, x.dtype)),
         lambda: mixed(s, x, cast(s.fit(s.pick(), x.shape), x.dtype)),
         lambda: mixed(s, x, lax.rev(x, range(x.ndim))),
+        lambda: mixed(s, updated(s, x), first),
+        lambda: updated(s.inner([lax.rev(first, range(x.ndim))]), x),
         lambda: x if x.dtype == bool else lax.add(x, scalar(1, x)),
         lambda: updated(s, x),
         lambda: updated(s, x),
@@ -45,11 +47,13 @@ def _successor(s, x):
 
 def _carries(s):
     first = s.array(0)
+    if s.chance(0.4):  # An array that nothing else uses can be overwritten.
+        first = mixed(s, first, s.like(first.shape, first.dtype))
     return [first, *(s.like(first.shape, first.dtype) if s.chance(0.5) else s.array(0) for _ in range(s.below(5) // 2))]
 
 
-def _following(s, carries):
-    following = [_successor(s, x) for x in carries]
+def _following(s, carries, inits):
+    following = [_successor(s, x, first) for x, first in zip(carries, inits)]
     if s.chance(0.3) and (carries[0].shape, carries[0].dtype) == (carries[-1].shape, carries[-1].dtype):
         following[0], following[-1] = following[-1], following[0]
     return following
@@ -64,9 +68,9 @@ def scan(s, body):
     def step(carries, rows):
         inner = run_steps(s.inner([*rows, *carries], length // 8, is_repeated=length > 3 or s.is_repeated), body)
         ys = [inner.pick(lambda y: y.size * length <= s.budget) for _ in range(inner.below(3))]
-        return _following(inner, carries), ys
+        return _following(inner, carries, inits), ys
 
-    return lax.scan(step, inits, [lax.iota("int32", length), *xs], reverse=reverse)
+    return lax.scan(step, inits, [lax.iota("int32", length), *xs], reverse=reverse, unroll=s.one_of(*[1] * 9, 2))
 
 
 @operation(0, bodies=1)
@@ -91,7 +95,7 @@ def costly_scan(s, body):
     def step(carries, element):
         inner = s.inner([element, *carries], length // 8, is_repeated=True)
         inner.values.append(made := costly(inner, inner.one_of(element, *carries)))
-        first, *others = _following(run_steps(inner, body), carries)
+        first, *others = _following(run_steps(inner, body), carries, inits)
         return [inner.tamed(mixed(inner, first, cast(made, first.dtype))), *others], (made, carries[-1])[inner.below(2)]
 
     return lax.scan(step, inits, s.like((length,)), reverse=s.chance(0.3))
@@ -102,7 +106,7 @@ def counted_loop(s, body):
     inits, start, count = _carries(s), s.between(-1, 2), s.one_of(2, 0, 1, 3, 7, 8, 17, 20)
 
     def step(counter, carries):
-        return _following(run_steps(s.inner([*carries, counter], count // 4, is_repeated=True), body), carries)
+        return _following(run_steps(s.inner([*carries, counter], count // 4, is_repeated=True), body), carries, inits)
 
     return lax.fori_loop(np.int32(start), np.int32(start + count), step, inits)
 
@@ -120,7 +124,7 @@ def while_loop(s, body):
 
     def step(state):
         inner = run_steps(s.inner([state[0], *state[1]], is_repeated=True), body)
-        return lax.add(state[0], np.int32(1)), _following(inner, state[1])
+        return lax.add(state[0], np.int32(1)), _following(inner, state[1], inits)
 
     return lax.while_loop(going_on, step, (np.int32(0), inits))
 
@@ -130,7 +134,7 @@ def switch(s, *bodies):
     operands = _carries(s)
 
     def branch(number, *values):
-        return _following(run_steps(s.inner(values, skip=17 * number), (*bodies, ())[number]), values)
+        return _following(run_steps(s.inner(values, skip=17 * number), (*bodies, ())[number]), values, operands)
 
     if s.chance(0.35):
         return lax.switch(s.like((), "int32") & 3, [partial(branch, k) for k in range(3)], *operands)
@@ -139,8 +143,10 @@ def switch(s, *bodies):
 
 def _member(s, size, body):
     """A function for one member of a batch. It is often a loop or a choice, which lanes must then run under masks."""
-    control = s.one_of(None, None, "scan", "counted_loop", "while_loop", "while_loop", "switch", "switch")
-    steps = (Step(control, s.tape[::-1], (body, ())[: BODIES[control]]),) if control else body
+    steps = body
+    for turn in range(s.one_of(0, 1, 1, 1, 2, 2)):
+        control = s.one_of("while_loop", "switch", "while_loop", "switch", "scan", "counted_loop")
+        steps = (Step(control, s.tape[:turn:-1], (steps, ())[: BODIES[control]]),)
 
     def member(*values):
         inner = s.inner(values, size)
@@ -151,8 +157,11 @@ def _member(s, size, body):
 
 
 def _batch(s):
-    size = max(s.size(s.budget // 8) for _ in range(2))
-    rest = s.shape(s.one_of(0, 0, 1, 1, 2), max(s.budget // size, 1))
+    """Members are mostly small, so that the batch is the axis for vectors."""
+    size = max(s.size(s.budget // 8) for _ in range(3))
+    if not s.chance(0.25):
+        s.sizes = tuple(other for other in s.sizes if other < size) or (3,)
+    rest = s.shape(s.one_of(1, 0, 1, 1, 2), max(s.budget // size, 1))
     return size, [s.like((size,), s.one_of("int32", None)), s.like((size, *rest))]
 
 
@@ -170,10 +179,27 @@ def mapped(s, body):
     return lax.map(lambda rows: member(*rows), arrays)
 
 
+@operation(0, bodies=1)
+def divergent(s, body):
+    """Each member overwrites its own row, in a choice within a loop of its own length: masks within masks."""
+    size, width = s.sizes
+
+    def member(count, row):
+        def step(counter, row):
+            inner = run_steps(s.inner([count, counter, row], size, is_repeated=True), body)
+            is_taken = cast(mixed(inner, count, counter), "bool")
+            return lax.cond(is_taken, lambda: inner.tamed(updated(inner, row)), lambda: row)
+
+        return lax.fori_loop(np.int32(0), count & 3, step, row)
+
+    arrays = s.constant([s.like((size,), "int32"), s.like((size, width))])
+    return jax.vmap(member)(*arrays) if s.chance(0.4) else lax.map(lambda rows: member(*rows), arrays)
+
+
 @operation(2, bodies=1)
 def calls(s, body):
     values, count = _carries(s), s.between(2, 3)
-    shared = jax.jit(lambda values: _following(run_steps(s.inner(values, is_repeated=True), body), values))
+    shared = jax.jit(lambda values: _following(run_steps(s.inner(values, is_repeated=True), body), values, values))
     earlier = []
     for _ in range(count):
         earlier, values = values, shared(values)
@@ -205,5 +231,6 @@ def grad(s, body):
         outs = [cast(numeric(x), dtype) for x in inner.values[-2:]]
         return sum(lax.reduce_sum(lax.mul(x, inner.fresh(x.shape, dtype)), range(x.ndim)) for x in outs)
 
-    gradients = jax.grad(jax.checkpoint(loss) if is_recomputed else loss, (0, 1))
-    return gradients(*primals)
+    if s.chance(0.3):
+        return jax.value_and_grad(loss, (0, 1))(*primals)
+    return jax.grad(jax.checkpoint(loss) if is_recomputed else loss, (0, 1))(*primals)

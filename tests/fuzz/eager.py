@@ -6,7 +6,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 # Sums may be reordered, and products fused with them.
-SUMS = {"conv_general_dilated", "cumsum", "dot_general", "reduce_sum", "scatter-add"}
+SUMS = {"conv_general_dilated", "cumsum", "dot_general", "reduce_sum", "reduce_window_sum", "scatter-add"}
 SUMS_AND_PRODUCTS = SUMS | {"integer_pow", "mul"}
 
 

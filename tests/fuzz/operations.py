@@ -72,8 +72,11 @@ def unary(s):
 @operation(3)
 def convert(s):
     x = s.array(0)
-    through = s.one_of("int8", "uint8", "bool", "int16", "uint32", "float16", "bfloat16")
-    return cast(cast(x, through) if s.chance(0.6) else x, s.dtype())
+    for _ in range(s.below(3)):
+        x = cast(x, s.one_of("int8", "uint8", "int8", "uint8", "bool", "int16", "uint16", "uint32"))
+    if s.chance(0.2):
+        x = cast(s.tamed(x), s.one_of("float16", "bfloat16"))
+    return cast(x, s.dtype())
 
 
 @operation(2)
@@ -81,6 +84,14 @@ def costly(s, x=None):
     """At these few integers, none of the functions is near enough to an integer for its rounding to matter."""
     x = s.constant(s.tamed(cast(s.array(0) if x is None else x, "float32")))
     return lax.floor(lax.mul(s.one_of(lax.sin, lax.cos, lax.log1p, lax.atan)(lax.add(x, np.float32(1))), np.float32(5)))
+
+
+@operation(1)
+def in_complex(s):
+    x = cast(s.array(0), "float32")
+    z = lax.complex(s.tamed(x), s.tamed(s.like(x.shape, "float32")))
+    z = s.one_of(lax.add, lax.sub)(z, lax.conj(lax.rev(z, range(z.ndim)[:1])))
+    return lax.real(z), lax.imag(z)
 
 
 @operation(4)
@@ -98,8 +109,8 @@ def positions(s):
     x = s.array()
     first, second = (lax.broadcasted_iota("int32", x.shape, s.below(x.ndim)) for _ in range(2))
     for _ in range(s.between(1, 3)):
-        function = s.one_of(lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.max, lax.min)
-        first = function(first, np.int32(s.between(1, 8)))
+        first = s.one_of(lax.add, lax.add, lax.sub, lax.mul)(first, np.int32(s.between(1, 4)))
+        first = s.one_of(lax.div, lax.div, lax.rem, lax.max, lax.min)(first, np.int32(s.one_of(2, 3, 4, 6, 8)))
         first = s.one_of(lax.add, lax.sub)(first, second) if s.chance(0.3) else first
     return s.run_one(
         lambda: first,
@@ -112,8 +123,8 @@ def positions(s):
 
 
 @operation(4)
-def rearrange(s):
-    x = s.array()
+def rearrange(s, x=None):
+    x = s.array() if x is None else x
     axis = s.below(x.ndim)
     return s.run_one(
         lambda: lax.transpose(x, s.shuffled(range(x.ndim))[::-1]),
@@ -126,16 +137,16 @@ def rearrange(s):
 
 
 @operation(4)
-def reshape(s):
-    x = s.array()
+def reshape(s, x=None):
+    x = s.array() if x is None else x
     factor = s.one_of(*[k for k in range(2, 40) if x.size % k == 0] or [1])
     x = x.reshape(s.one_of((-1,), (factor, -1), (-1, factor), x.shape[::-1], (x.shape[-1], 1, -1)))
     return x.T.reshape(x.shape) if s.chance(0.4) else x
 
 
 @operation(3)
-def slices(s):
-    x = s.array()
+def slices(s, x=None):
+    x = s.array() if x is None else x
     starts = [s.below(min(size, 3)) for size in x.shape]
     stops = [s.between(max(start + 1, size - 2), size) for start, size in zip(starts, x.shape)]
     return lax.slice(x, starts, stops, [s.one_of(1, 1, 1, 2, 3, 4, 5) for _ in x.shape])
@@ -146,6 +157,23 @@ def pad(s):
     x = s.array()
     widths = [(s.between(-(n > 2), 2), s.between(-(n > 2), 2), int(s.chance(0.15))) for n in x.shape]
     return lax.pad(x, s.like((), x.dtype), widths)
+
+
+@operation(3)
+def views(s):
+    """A chain that fuses into one index."""
+
+    def shifted(s, x):
+        """Rows that straddle the old ones."""
+        start, length = s.one_of(1, 1, 2, 3) % x.size, x.shape[-1]
+        widths = [k for k in range(2, min(x.size - start, 17)) if length % k == 0 or k % length == 0]
+        width = s.one_of(*widths or [1])
+        return x.reshape(-1)[start : start + (x.size - start) // width * width].reshape(-1, width)
+
+    x = s.array(2)
+    for _ in range(s.between(2, 4)):
+        x = s.one_of(reshape, reshape, slices, shifted, shifted, rearrange)(s, x) if x.ndim else x
+    return x
 
 
 @operation(2)
@@ -178,6 +206,7 @@ def reduce(s):
         lambda: s.often_tamed(lax.reduce_sum(x, axes)),
         lambda: s.often_tamed(lax.reduce_sum(lax.mul(x, s.like(x.shape, x.dtype)), axes)),
         lambda: s.one_of(lax.reduce_max, lax.reduce_min)(s.constant(x), axes),
+        lambda: s.one_of(lax.reduce_xor, lax.reduce_prod)(cast(x, "int32") | 1, axes),
         lambda: s.one_of(lax.argmin, lax.argmax)(x, axes[0], "int32"),
         lambda: s.one_of(lax.reduce_or, lax.reduce_and)(cast(x, "bool"), axes),
     )
@@ -201,6 +230,8 @@ def column_sums(s):
 @operation(1)
 def cumulative(s):
     x = numeric(s.array())
+    if x.size < 600 and not is_float(x) and s.chance(0.3):
+        return lax.associative_scan(lax.bitwise_xor, x, s.chance(0.5), s.below(x.ndim))
     function = lax.cumsum if s.is_differentiated else s.one_of(lax.cumsum, lax.cummax)
     return s.often_tamed(function(x, s.below(x.ndim), reverse=s.chance(0.5)))
 
@@ -238,10 +269,21 @@ def pool(s):
 
 
 @operation(1)
+def float_pool(s):
+    x = cast(s.array(), "float32")
+    window, strides = ([s.one_of(1, 2, 3) if axis < 2 else 1 for axis in range(x.ndim)] for _ in range(2))
+    return lax.reduce_window(x, np.float32(0), lax.add, window, strides, "SAME")
+
+
+@operation(1)
 def sort(s):
     x = cast(s.array(), "int32")
     if x.size > 5000:
         return ()
+    if s.chance(0.25):
+        return lax.top_k(x, s.between(1, min(x.shape[-1], 20)))
+    if s.chance(0.25):
+        return jnp.searchsorted(lax.sort(s.like((s.size(300),), "int32")), x)
     return lax.sort((x, s.like(x.shape, "int32"))[: s.between(1, 2)], s.below(x.ndim), is_stable=True)
 
 
@@ -266,6 +308,9 @@ def gather(s):
     if s.chance(0.3):
         shape = [s.one_of(1, size) if k == axis else size for k, size in enumerate(x.shape)]
         return jnp.take_along_axis(x, s.index(x.shape[axis], shape), axis, mode="clip")
+    if x.ndim > 1 and s.chance(0.3):
+        count = (s.size(s.budget * x.shape[0] * x.shape[1] // x.size),)
+        return x.at[s.index(x.shape[0], count), s.index(x.shape[1], count)].get(mode="clip")
     shape = s.one_of((), *[(s.size(s.budget * x.shape[axis] // x.size),)] * 2)
     return jnp.take(x, s.index(x.shape[axis], shape), axis, mode=s.one_of("clip", "fill"), fill_value=1)
 

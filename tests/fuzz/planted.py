@@ -81,6 +81,7 @@ FAULTS = {
     "memory: a gap that is a little too small is taken": Fault(
         "imp.memory._first_gap", ">= size", ">= size - ALIGNMENT"
     ),
+    "memory: a buffer dies at its last write": Fault("imp.memory._place", ":= buffer_of(var)", ":= var"),
     "memory: only the last threaded loop is counted": Fault(
         "imp.memory._place", "max(plan.worker_bytes, _place(stmt.body, [], plan))", "_place(stmt.body, [], plan)"
     ),

@@ -35,11 +35,13 @@ class Theme(NamedTuple):
 
 THEMES = (
     Theme((ANY, ANY, ANY)),
-    Theme((TINY, SHORT, MEDIUM), "with_literal select convert positions reshape stencil"),
+    Theme((TINY, SHORT, MEDIUM), "with_literal select convert stencil"),
+    Theme((TINY, TINY + SHORT, SHORT + MEDIUM), "views positions"),
     Theme((TINY, TINY, SHORT), "scan switch update dot"),
     Theme((TINY, SHORT, MEDIUM), "grad"),
     Theme((TINY, SHORT + MEDIUM + LONG), "vmap mapped"),
-    Theme((TINY, SHORT, MEDIUM), "vmap mapped"),
+    Theme((TINY, SHORT, MEDIUM), "vmap mapped mapped"),
+    Theme((SHORT + MEDIUM, (24, 37, 40, 65)), "divergent divergent mapped"),
     Theme((SHORT, SHORT + MEDIUM, MEDIUM), "dot dot dot convolve", 40_000),
     Theme((SHORT + MEDIUM, MEDIUM), "scan while_loop switch update"),
     Theme((TINY, SHORT + MEDIUM), "calls " * 8 + "many_calls"),
@@ -124,8 +126,11 @@ def _steps(depth):
 def programs(draw):
     theme = draw(st.sampled_from(THEMES))
     favourite = _step(theme.favourites.split() or _names(0), 0)
+    steps = (*draw(_steps(0)), draw(favourite), *draw(_steps(1)))
+    if theme.budget <= 40_000 and draw(st.sampled_from([False] * 5 + [True])):
+        steps += (draw(favourite), *draw(_steps(0)), draw(favourite))
     return Program(
-        (*draw(_steps(0)), draw(favourite), *draw(_steps(1))),
+        steps,
         tuple(draw(st.sampled_from(sizes)) for sizes in theme.sizes),
         (draw(st.sampled_from(DTYPES)), draw(st.sampled_from(DTYPES))),
         theme.budget,
