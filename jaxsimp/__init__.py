@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from jaxsimp.collector import collector_paused
 from jaxsimp.errors import Error, ParseError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -53,5 +54,6 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'jaxsimp' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"jaxsimp.{_HOMES[name]}"), name)
+        with collector_paused():
+            value = globals()[name] = getattr(import_module(f"jaxsimp.{_HOMES[name]}"), name)
         return value

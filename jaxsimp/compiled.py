@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from jaxsimp.collector import collector_paused
 from jaxsimp.concrete import Jaxpr
 from jaxsimp.fingerprint import Fingerprint
 from jaxsimp.frontend import read
@@ -15,7 +16,7 @@ from jaxsimp.runtime.blas_threads import has_mid_sized_matrices
 from jaxsimp.runtime.image import Image, make_image
 from jaxsimp.runtime.loader import Kernel, link_callback, python_callable
 from jaxsimp.simp_ir import Function
-from jaxsimp.stages import Stages, collector_paused
+from jaxsimp.stages import Stages
 from jaxsimp.target import Target
 from jaxsimp.to_simp import purified
 

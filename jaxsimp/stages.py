@@ -1,12 +1,10 @@
 """A program at each stage of the compiler. A stage is made when it is first asked for."""
 
-import gc
-import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
+from jaxsimp.collector import collector_paused
 from jaxsimp.concrete import Jaxpr
 from jaxsimp.imp.ir import Program
 from jaxsimp.imp.program import to_program
@@ -19,28 +17,6 @@ from jaxsimp.target import Target
 from jaxsimp.to_simp import to_simp
 
 T = TypeVar("T")
-
-_pausing_collector: list[bool] = []  # not empty while a thread has turned the collector off
-os.register_at_fork(after_in_child=lambda: _resume_collector() if _pausing_collector else None)
-
-
-def _resume_collector() -> None:
-    _pausing_collector.clear()
-    gc.enable()
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Compiling makes very many objects that stay alive, and searching them for garbage would take a third of it."""
-    was_enabled = gc.isenabled()
-    if was_enabled:
-        _pausing_collector.append(True)
-        gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            _resume_collector()
 
 
 class Stages:

@@ -10,9 +10,7 @@ import os
 import threading
 from functools import cache
 
-from llvmlite import ir
-
-from jaxsimp.runtime.native import Routine, install, static_words, words_at
+from jaxsimp.runtime.native import Module, Routine, install, static_words, words_at
 from jaxsimp.simp_ir import External, Function, call_graph
 
 SMALLEST, LARGEST = 17 * 17, 2 * 512 * 512  # elements; below, LAPACK never uses threads, and above, they pay
@@ -50,7 +48,7 @@ def _libraries() -> list[list[int]]:
 
 @cache
 def _count_calls() -> int:
-    module, libraries = ir.Module(), _libraries()
+    module, libraries = Module(), _libraries()
     address, code = static_words(_USUAL_THREADS + len(libraries)), Routine(module, "count_calls", 1)
     (change,), state = code.args, code.constant(address)
     with code.holding(state):

@@ -7,9 +7,7 @@ it. Freed blocks therefore wait in a short list, newest first.
 import mmap
 import os
 
-from llvmlite import ir
-
-from jaxsimp.runtime.native import WORD, Routine, Variable, Word, libc, static_words, words_at
+from jaxsimp.runtime.native import WORD, Module, Routine, Variable, Word, libc, static_words, words_at
 
 KEPT_BYTES = 256 << 20
 KEPT_BLOCKS = 128
@@ -31,7 +29,7 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def define_blocks(module: ir.Module) -> tuple[Routine, Routine]:
+def define_blocks(module: Module) -> tuple[Routine, Routine]:
     """`take(bytes)`, which gives a 64-byte aligned block or 0, and `give_back(block)`."""
     return _take(module), _give_back(module)
 
@@ -43,7 +41,7 @@ def ask_for_huge_pages(code: Routine, memory: Word, size: Word) -> None:
             code.call(libc("madvise"), first_page, (size - mmap.PAGESIZE) & -mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
 
 
-def _take(module: ir.Module) -> Routine:
+def _take(module: Module) -> Routine:
     code = Routine(module, "take", 1)
     (size,), previous, found = code.args, Variable(code, _ANCHOR), Variable(code, 0)
     with code.holding(code.constant(_LOCK)), code.repeat_while(lambda: previous.get()[_NEXT] * found.get().equals(0)):
@@ -64,7 +62,7 @@ def _take(module: ir.Module) -> Routine:
     return code
 
 
-def _give_back(module: ir.Module) -> Routine:
+def _give_back(module: Module) -> Routine:
     code = Routine(module, "give_back", 1)
     (returned,), head = code.args, code.constant(_ANCHOR)
     previous, kept_bytes, kept_blocks = Variable(code, _ANCHOR), Variable(code, 0), Variable(code, 0)

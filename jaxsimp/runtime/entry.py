@@ -11,7 +11,6 @@ from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
-from llvmlite import ir
 
 from jaxsimp.runtime.blocks import define_blocks
 from jaxsimp.runtime.cpython import (
@@ -31,7 +30,7 @@ from jaxsimp.runtime.cpython import (
     python,
 )
 from jaxsimp.runtime.launch import CALLBACK_FAILED, as_table, define_launch
-from jaxsimp.runtime.native import WORD, Routine, Variable, Word, install
+from jaxsimp.runtime.native import WORD, Module, Routine, Variable, Word, install
 
 POOLED_RESULT_BYTES = 16384
 
@@ -65,7 +64,7 @@ def make_entry(
 
 @cache
 def _maker() -> Callable[[object], Callable[..., Any]]:
-    module = ir.Module()
+    module = Module()
     blocks = define_blocks(module)
     run = _run(module, _new_array(module, *blocks), define_launch(module, *blocks))
     _entry(module, _gather(module, _data_of(module)), run)
@@ -76,7 +75,7 @@ def _spec(table: Word, position: Word) -> Word:
     return table + (position * _ENTRY + _HEADER) * WORD
 
 
-def _data_of(module: ir.Module) -> Routine:
+def _data_of(module: Module) -> Routine:
     """The address of an argument's elements, or 0 if it needs converting. `slot` is a word to put a scalar in."""
     code = Routine(module, "data_of", 3)
     arg, spec, slot = code.args
@@ -103,7 +102,7 @@ def _data_of(module: ir.Module) -> Routine:
     return code
 
 
-def _gather(module: ir.Module, data_of: Routine) -> Routine:
+def _gather(module: Module, data_of: Routine) -> Routine:
     """Says whether it found the address of every argument's elements."""
     code = Routine(module, "gather", 4)
     table, args, addresses, slots = code.args
@@ -117,7 +116,7 @@ def _gather(module: ir.Module, data_of: Routine) -> Routine:
     return code
 
 
-def _entry(module: ir.Module, gather: Routine, run: Routine) -> None:
+def _entry(module: Module, gather: Routine, run: Routine) -> None:
     code = Routine(module, "entry", 3)
     owner, args, count = code.args
     table = owner[TUPLE_ITEMS][ARRAY_DATA]
@@ -139,7 +138,7 @@ def _entry(module: ir.Module, gather: Routine, run: Routine) -> None:
     finish(code.call(run, table, inputs))
 
 
-def _new_array(module: ir.Module, take: Routine, give_back: Routine) -> Routine:
+def _new_array(module: Module, take: Routine, give_back: Routine) -> Routine:
     """A large array's memory belongs to a capsule, which gives it back when the array dies."""
     release = Routine(module, "release", 1)
     release.give(release.call(give_back, release.call(python("PyCapsule_GetPointer"), release.args[0], 0)))
@@ -170,7 +169,7 @@ def _new_array(module: ir.Module, take: Routine, give_back: Routine) -> Routine:
     return code
 
 
-def _run(module: ir.Module, new_array: Routine, launch: Routine) -> Routine:
+def _run(module: Module, new_array: Routine, launch: Routine) -> Routine:
     code = Routine(module, "run", 2)
     table, inputs = code.args
     num_args, num_results = table[_NUM_ARGS], table[_NUM_RESULTS]

@@ -18,13 +18,12 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import jax
-from llvmlite import ir
 
 from jaxsimp.runtime import ffi_api as api
 from jaxsimp.runtime.blocks import ask_for_huge_pages, define_blocks
 from jaxsimp.runtime.launch import OUT_OF_MEMORY, define_launch
 from jaxsimp.runtime.loader import Kernel, raise_callback_error
-from jaxsimp.runtime.native import WORD, Routine, Word, install
+from jaxsimp.runtime.native import WORD, Module, Routine, Word, install
 
 TARGET = "jaxsimp_call"
 
@@ -49,7 +48,7 @@ def publish(kernel: Kernel) -> tuple[str, Kernel]:
 def _register() -> Any:
     """Gives what XLA now points to."""
     _version()
-    module = ir.Module()
+    module = Module()
     _handler(module, define_launch(module, *define_blocks(module)))
     capsule: Callable[[int], Any] = jax.ffi.pycapsule
     handler = capsule(install(module, "handler"))
@@ -69,7 +68,7 @@ def _version() -> tuple[int, int]:
 
 def _deleter() -> int:
     """XLA may call it on any thread, and even as Python shuts down, so it only leaves a mark."""
-    module = ir.Module()
+    module = Module()
     code = Routine(module, "deleter", 1)
     code.give(code.args[0].fetch_and("xchg", _IS_RELEASED, 1))
     return install(module, "deleter")
@@ -133,7 +132,7 @@ def _place(field: Any) -> int:
     return int(field.offset // WORD)
 
 
-def _handler(module: ir.Module, launch: Routine) -> None:
+def _handler(module: Module, launch: Routine) -> None:
     code = Routine(module, "handler", 1)
     (frame,) = code.args
 

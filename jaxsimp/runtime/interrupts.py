@@ -5,12 +5,10 @@ import os
 import threading
 from functools import cache
 
-from llvmlite import ir
-
 from jaxsimp.llvm.float_mode import flushing_mode, usual_mode
 from jaxsimp.runtime import jit
 from jaxsimp.runtime.cpython import python
-from jaxsimp.runtime.native import WORD, Routine, libc, static_words, words_at
+from jaxsimp.runtime.native import WORD, Module, Routine, libc, static_words, words_at
 
 INTERVAL_NANOSECONDS = 100_000_000  # waiting for the GIL may take 5 milliseconds
 
@@ -26,7 +24,7 @@ def _state() -> int:
     return state
 
 
-def define_check_signals(module: ir.Module) -> Routine:
+def define_check_signals(module: Module) -> Routine:
     """Gives 1 if a handler raised, and keeps the exception for `raise_if_interrupted`."""
     code = Routine(module, "check_signals", 0)
     state, timespec = code.constant(_state()), code.stack(2)

@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -88,18 +88,20 @@ def to_assembly(text: str, target: Target) -> str:
     return assembly
 
 
-def load(objects: Sequence[bytes], *symbols: str) -> Any:
+def load(objects: Sequence[bytes], *symbols: str, imports: Mapping[str, int] | None = None) -> Any:
     """A mapping from the symbols to their addresses. The code is unloaded when the mapping is dropped."""
     library = llvm.JITLibraryBuilder().add_current_process()
     for code in objects:
         library.add_object_img(code)
+    for name, address in (imports or {}).items():
+        library.import_symbol(name, address)
     for symbol in symbols:
         library.export_symbol(symbol)
     number = next(_library_numbers)
     return library.link(_linker(number // _LIBRARIES_PER_LINKER), f"jaxsimp{number}")
 
 
-def load_for_good(code: bytes, *symbols: str) -> tuple[int, ...]:
-    library = load([code], *symbols)
+def load_for_good(code: bytes, *symbols: str, imports: Mapping[str, int] | None = None) -> tuple[int, ...]:
+    library = load([code], *symbols, imports=imports)
     library.detach()
     return tuple(library[symbol] for symbol in symbols)

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from llvmlite import ir
 
 from jaxsimp.runtime.blas_threads import count_calls_address
-from jaxsimp.runtime.native import WORD, Routine, Variable
+from jaxsimp.runtime.native import WORD, Module, Routine, Variable
 
 STACK_SCRATCH_BYTES = 8192
 SUCCESS, CALLBACK_FAILED, OUT_OF_MEMORY = range(3)
@@ -26,7 +25,7 @@ def as_table(words: Sequence[int]) -> np.ndarray:
     return np.array(words, np.int64)
 
 
-def define_launch(module: ir.Module, take: Routine, give_back: Routine) -> Routine:
+def define_launch(module: Module, take: Routine, give_back: Routine) -> Routine:
     """`launch(record, args, results)`, which gives one of the three statuses above."""
     code = Routine(module, "launch", 3)
     record, args, results = code.args

@@ -1,4 +1,4 @@
-"""A small C-like notation over `llvmlite.ir`, for the runtime's own routines. Every value is a 64-bit word."""
+"""A small C-like notation for the runtime's own routines, which writes LLVM IR. Every value is a 64-bit word."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import llvmlite.binding as llvm
-from llvmlite import ir
-
-from jaxsimp.runtime import jit
+from jaxsimp.llvm.float_mode import set_mode
+from jaxsimp.llvm.module import ModuleText
+from jaxsimp.llvm.writer import Writer
+from jaxsimp.runtime import cache, jit
 
 WORD = 8
-_I64, _POINTER = ir.IntType(64), ir.PointerType()
+_LEAST_ADDRESS = 1 << 32  # or it is in a part of the process that does not move from run to run
 
 
 def address_in(library: Any, name: str) -> int:
@@ -25,108 +25,125 @@ def address_in(library: Any, name: str) -> int:
 libc = partial(address_in, ctypes.CDLL(None))
 
 
-def _arithmetic(name: str) -> Callable[[Word, Word | int], Word]:
-    return lambda x, y: Word(x.code, getattr(x.code.builder, name)(x.value, x.code.word(y)))
+class Module:
+    """Addresses become symbols, so that the text is the same in every process and its code can be cached."""
+
+    def __init__(self) -> None:
+        self.routines: list[Routine] = []
+        self.symbols: dict[int, str] = {}
+        self.text = ModuleText(jit.host())
+
+    def address(self, value: int) -> str:
+        name = self.symbols.setdefault(value, f"address.{len(self.symbols)}")
+        self.text.declarations[name] = f"@{name} = external global i8"
+        return f"ptrtoint (ptr @{name} to i64)"
+
+
+def _arithmetic(op: str) -> Callable[[Word, Word | int], Word]:
+    return lambda x, y: x.code.let(f"{op} i64 {x.value}, {x.code.word(y)}")
 
 
 def _comparison(op: str) -> Callable[[Word, Any], Word]:
-    return lambda x, y: x.code.widened(x.code.builder.icmp_signed(op, x.value, x.code.word(y)))
+    return lambda x, y: x.code.widened("i1", f"icmp {op} i64 {x.value}, {x.code.word(y)}")
 
 
 class Word:
     """A number or an address. As an address, `word[k]` is the `k`th word from there."""
 
-    def __init__(self, code: Routine, value: Any) -> None:
+    def __init__(self, code: Routine, value: str) -> None:
         self.code, self.value = code, value
 
     __add__, __sub__, __mul__, __floordiv__, __mod__ = map(_arithmetic, ("add", "sub", "mul", "sdiv", "srem"))
-    __and__, __or__ = map(_arithmetic, ("and_", "or_"))
-    __lt__, __gt__, __le__, __ge__, equals, differs_from = map(_comparison, ("<", ">", "<=", ">=", "==", "!="))
+    __and__, __or__ = map(_arithmetic, ("and", "or"))
+    __lt__, __gt__, __le__, __ge__, equals, differs_from = map(_comparison, ("slt", "sgt", "sle", "sge", "eq", "ne"))
 
-    def _pointer(self, position: Word | int) -> Any:
-        return self.code.builder.inttoptr((self + position * WORD).value, _POINTER)
+    def _pointer(self, position: Word | int) -> str:
+        return self.code.pointer(self + position * WORD)
 
     def __getitem__(self, position: Word | int) -> Word:
-        return Word(self.code, self.code.builder.load(self._pointer(position), typ=_I64))
+        return self.code.let(f"load i64, ptr {self._pointer(position)}, align {WORD}")
 
     def __setitem__(self, position: Word | int, value: Word | int) -> None:
-        self.code.builder.store(self.code.word(value), self._pointer(position))
+        self.code.out.do(f"store i64 {self.code.word(value)}, ptr {self._pointer(position)}, align {WORD}")
 
     def int_at(self, position: int) -> Word:
         """The C `int` at the start of a word."""
-        return self.code.widened(self.code.builder.load(self._pointer(position), typ=ir.IntType(32)))
+        return self.code.widened("i32", f"load i32, ptr {self._pointer(position)}")
 
     def narrowed_double(self) -> Word:
         """The bits of the C `float` that is nearest to the `double` with these bits."""
-        builder = self.code.builder
-        single = builder.fptrunc(builder.bitcast(self.value, ir.DoubleType()), ir.FloatType())
-        return self.code.widened(builder.bitcast(single, ir.IntType(32)))
+        let = self.code.out.let
+        single = let(f"fptrunc double {let(f'bitcast i64 {self.value} to double')} to float")
+        return self.code.widened("i32", f"bitcast float {single} to i32")
 
     def load_atomic(self, position: Word | int) -> Word:
-        return Word(self.code, self.code.builder.load_atomic(self._pointer(position), "seq_cst", WORD, typ=_I64))
+        return self.code.let(f"load atomic i64, ptr {self._pointer(position)} seq_cst, align {WORD}")
 
     def fetch_and(self, op: str, position: Word | int, operand: Word | int) -> Word:
         """Applies `op` ("add", "xchg"...) atomically, and gives the old value."""
-        builder = self.code.builder
-        return Word(self.code, builder.atomic_rmw(op, self._pointer(position), self.code.word(operand), "seq_cst"))
+        return self.code.let(f"atomicrmw {op} ptr {self._pointer(position)}, i64 {self.code.word(operand)} seq_cst")
 
 
 class Variable:
     def __init__(self, code: Routine, initial: Word | int) -> None:
-        self._code = code
-        with code.builder.goto_entry_block():
-            self.slot = code.builder.alloca(_I64)
+        self._code, self._slot = code, code.out.let_first("alloca i64")
         self.set(initial)
 
     def get(self) -> Word:
-        return Word(self._code, self._code.builder.load(self.slot))
+        return self._code.let(f"load i64, ptr {self._slot}")
 
     def set(self, value: Word | int) -> None:
-        self._code.builder.store(self._code.word(value), self.slot)
+        self._code.out.do(f"store i64 {self._code.word(value)}, ptr {self._slot}")
 
 
 class Routine:
     """A function from words to a word."""
 
-    def __init__(self, module: ir.Module, name: str, arity: int) -> None:
-        self.function = ir.Function(module, ir.FunctionType(_I64, [_I64] * arity), name)
-        self.builder = ir.IRBuilder(self.function.append_basic_block())
-        start = self.function.append_basic_block()
-        self.builder.branch(start)
-        self.builder.position_at_end(start)
-        self.args = [Word(self, arg) for arg in self.function.args]
+    def __init__(self, module: Module, name: str, arity: int) -> None:
+        self.module, self.name, self.out = module, f"@{name}", Writer(module.text.declarations)
+        self.args = [Word(self, self.out.fresh()) for _ in range(arity)]
+        module.routines.append(self)
 
-    def word(self, value: Word | Routine | int) -> Any:
+    def word(self, value: Word | Routine | int) -> str:
         if isinstance(value, Routine):
-            return self.builder.ptrtoint(value.function, _I64)
-        return value.value if isinstance(value, Word) else _I64(value)
+            return f"ptrtoint (ptr {value.name} to i64)"
+        if isinstance(value, Word):
+            return value.value
+        return self.module.address(value) if value >= _LEAST_ADDRESS else str(int(value))
+
+    def let(self, instruction: str) -> Word:
+        return Word(self, self.out.let(instruction))
 
     def constant(self, value: int) -> Word:
-        return Word(self, _I64(value))
+        return Word(self, self.word(value))
 
-    def widened(self, value: Any) -> Word:
-        return Word(self, self.builder.zext(value, _I64))
+    def pointer(self, address: Word | Routine | int) -> str:
+        return self.out.let(f"inttoptr i64 {self.word(address)} to ptr")
 
-    def _truth(self, condition: Word) -> Any:
-        return self.builder.icmp_signed("!=", condition.value, _I64(0))
+    def widened(self, type_: str, instruction: str) -> Word:
+        return self.let(f"zext {type_} {self.out.let(instruction)} to i64")
+
+    def _truth(self, condition: Word) -> str:
+        return self.out.let(f"icmp ne i64 {condition.value}, 0")
 
     def choose(self, condition: Word, yes: Word | int, no: Word | int) -> Word:
-        return Word(self, self.builder.select(self._truth(condition), self.word(yes), self.word(no)))
+        return self.let(f"select i1 {self._truth(condition)}, i64 {self.word(yes)}, i64 {self.word(no)}")
 
     def call(self, callee: Word | Routine | int, *args: Word | Routine | int) -> Word:
         """For a C function that returns `int`, only the low half of the result means anything."""
-        type_ = ir.FunctionType(_I64, [_I64] * len(args)).as_pointer()
-        pointer = callee.function if isinstance(callee, Routine) else self.builder.inttoptr(self.word(callee), type_)
-        return Word(self, self.builder.call(pointer, [self.word(arg) for arg in args]))
+        pointer = callee.name if isinstance(callee, Routine) else self.pointer(callee)
+        return self.let(f"call i64 {pointer}({', '.join(f'i64 {self.word(arg)}' for arg in args)})")
 
-    def intrinsic(self, name: str, *args: Any) -> None:
-        module, type_ = self.function.module, ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
-        self.builder.call(module.globals.get(name) or ir.Function(module, type_, name), args)
+    def pause(self) -> None:
+        """Tells the CPU that this is a spinning wait."""
+        if jit.host().is_x86:
+            self.out.intrinsic("x86.sse2.pause", "void")
+        else:
+            self.out.intrinsic("aarch64.isb", "void", ("i32", "15"))
 
     def stack(self, words: Word | int) -> Word:
-        slot = self.builder.alloca(_I64, self.word(words))
-        slot.align = 64
-        return Word(self, self.builder.ptrtoint(slot, _I64))
+        slot = self.out.let(f"alloca i64, i64 {self.word(words)}, align 64")
+        return self.let(f"ptrtoint ptr {slot} to i64")
 
     def nanoseconds(self, timespec: Word) -> Word:
         """The time. `timespec` is two words to work in."""
@@ -134,27 +151,28 @@ class Routine:
         return timespec[0] * 1_000_000_000 + timespec[1]
 
     def set_float_mode(self, mode: str) -> None:
-        if jit.host().is_x86:
-            self.intrinsic("llvm.x86.sse.ldmxcsr", Variable(self, int(mode)).slot)
-        else:
-            self.intrinsic("llvm.aarch64.set.fpcr", self.word(int(mode)))
+        set_mode(self.out, jit.host(), mode)
 
     def give(self, result: Word | int = 0) -> None:
-        self.builder.ret(self.word(result))
-
-    def when(self, condition: Word) -> Any:
-        return self.builder.if_then(self._truth(condition))
+        self.out.do(f"ret i64 {self.word(result)}")
+        self.out.begin(self.out.fresh("unreached"))
 
     @contextmanager
-    def repeat_while(self, condition: Callable[[], Word]) -> Iterator[None]:
-        head, body, after = (self.function.append_basic_block() for _ in range(3))
-        self.builder.branch(head)
-        self.builder.position_at_end(head)
-        self.builder.cbranch(self._truth(condition()), body, after)
-        self.builder.position_at_end(body)
+    def _branch(self, condition: Word, then_to: str | None = None) -> Iterator[None]:
+        taken, after = self.out.fresh("taken"), self.out.fresh("after")
+        self.out.do(f"br i1 {self._truth(condition)}, label %{taken}, label %{after}")
+        self.out.begin(taken)
         yield
-        self.builder.branch(head)
-        self.builder.position_at_end(after)
+        self.out.do(f"br label %{then_to or after}")
+        self.out.begin(after)
+
+    def when(self, condition: Word) -> Any:
+        return self._branch(condition)
+
+    def repeat_while(self, condition: Callable[[], Word]) -> Any:
+        self.out.do(f"br label %{(head := self.out.fresh('loop'))}")
+        self.out.begin(head)
+        return self._branch(condition(), then_to=head)
 
     @contextmanager
     def count_to(self, stop: Word | int) -> Iterator[Word]:
@@ -171,6 +189,10 @@ class Routine:
         yield
         lock.fetch_and("xchg", 0, 0)
 
+    def definition(self) -> str:
+        self.out.do("unreachable")
+        return self.out.text(f"i64 {self.name}({', '.join(f'i64 {arg.value}' for arg in self.args)})")
+
 
 def static_words(count: int) -> int:
     """The address of zeroed memory that is aligned to a cache line and never freed."""
@@ -184,14 +206,13 @@ def words_at(address: int, count: int) -> Any:
     return (ctypes.c_size_t * count).from_address(address)
 
 
-def install(module: ir.Module, name: str) -> int:
+def install(module: Module, name: str) -> int:
     """Compiles the module for good, and gives the address of one of its routines."""
     return install_all(module, name)[0]
 
 
-def install_all(module: ir.Module, *names: str) -> tuple[int, ...]:
-    target = jit.host()
-    parsed, passes = llvm.parse_assembly(str(module)), llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.run(parsed, llvm.create_pass_builder(jit.machine(target), llvm.create_pipeline_tuning_options(1)))
-    return jit.load_for_good(jit.machine(target).emit_object(parsed), *names)
+def install_all(module: Module, *names: str) -> tuple[int, ...]:
+    module.text.functions = {routine.name: routine.definition() for routine in module.routines}
+    text, target = module.text.whole(), jit.host()
+    code = cache.fetch(cache.key_for(text.encode(), target), lambda: jit.to_object(text, target))
+    return jit.load_for_good(code, *names, imports={name: address for address, name in module.symbols.items()})

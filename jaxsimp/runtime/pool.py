@@ -12,12 +12,10 @@ import ctypes
 import os
 from functools import cache
 
-from llvmlite import ir
-
 from jaxsimp.llvm.float_mode import flushing_mode
 from jaxsimp.runtime import jit
 from jaxsimp.runtime.interrupts import define_check_signals
-from jaxsimp.runtime.native import WORD, Routine, Variable, Word, install_all, libc, static_words
+from jaxsimp.runtime.native import WORD, Module, Routine, Variable, Word, install_all, libc, static_words
 
 MAX_THREADS = 1024
 CHUNKS_PER_THREAD = 4
@@ -53,21 +51,14 @@ def runtime_addresses() -> tuple[int, ...]:
     words = _CLAIMED + threads * _LINE
     state = static_words(words)
     os.register_at_fork(after_in_child=lambda: ctypes.memset(state, 0, words * WORD))
-    module = ir.Module()
+    module = Module()
     work, check_signals = _work(module, state, threads), define_check_signals(module)
     _parallel_for(module, state, threads, work, _worker(module, state, work), check_signals)
     _poll(module, state, threads, check_signals)
     return install_all(module, "parallel_for", "poll")
 
 
-def _pause(code: Routine) -> None:
-    if jit.host().is_x86:
-        code.intrinsic("llvm.x86.sse2.pause")
-    else:
-        code.intrinsic("llvm.aarch64.isb", ir.IntType(32)(15))
-
-
-def _work(module: ir.Module, state: int, threads: int) -> Routine:
+def _work(module: Module, state: int, threads: int) -> Routine:
     code = Routine(module, "work", 1)
     (me,), pool = code.args, code.constant(state)
     count, grain = pool[_COUNT], pool[_GRAIN]
@@ -89,7 +80,7 @@ def _work(module: ir.Module, state: int, threads: int) -> Routine:
     return code
 
 
-def _worker(module: ir.Module, state: int, work: Routine) -> Routine:
+def _worker(module: Module, state: int, work: Routine) -> Routine:
     code = Routine(module, "worker", 1)
     (me,), pool = code.args, code.constant(state)
     mutex, last_job = pool + _MUTEX * WORD, Variable(code, 0)
@@ -101,7 +92,7 @@ def _worker(module: ir.Module, state: int, work: Routine) -> Routine:
     with code.repeat_while(lambda: code.constant(1)):
         spins = Variable(code, 0)
         with code.repeat_while(lambda: is_idle() & (spins.get() < SPINS)):
-            _pause(code)
+            code.pause()
             spins.set(spins.get() + 1)
             with code.when((spins.get() % SPINS_PER_YIELD).equals(0)):
                 code.call(libc("sched_yield"))  # this may be the caller's core
@@ -119,7 +110,7 @@ def _worker(module: ir.Module, state: int, work: Routine) -> Routine:
     return code
 
 
-def _poll(module: ir.Module, state: int, threads: int, check_signals: Routine) -> None:
+def _poll(module: Module, state: int, threads: int, check_signals: Routine) -> None:
     """Gives 1 if the call that this thread works for is to stop."""
     code = Routine(module, "poll", 0)
     pool, me = code.constant(state), code.call(libc("pthread_self"))
@@ -129,7 +120,7 @@ def _poll(module: ir.Module, state: int, threads: int, check_signals: Routine) -
 
 
 def _parallel_for(
-    module: ir.Module, state: int, threads: int, work: Routine, worker: Routine, check_signals: Routine
+    module: Module, state: int, threads: int, work: Routine, worker: Routine, check_signals: Routine
 ) -> None:
     code = Routine(module, "parallel_for", 3)
     (task, context, count), pool = code.args, code.constant(state)
@@ -162,7 +153,7 @@ def _parallel_for(
     pool.fetch_and("and", _DOOR, ~1)
     spins, worked = Variable(code, 0), code.nanoseconds(slot)
     with code.repeat_while(lambda: pool.load_atomic(_DOOR)):
-        _pause(code)
+        code.pause()
         spins.set(spins.get() + 1)
         with code.when(spins.get() > SPINS // 8):
             code.call(libc("sched_yield"))  # the worker may be waiting for this very core

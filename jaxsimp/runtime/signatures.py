@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from llvmlite import ir
 
 from jaxsimp.runtime.cpython import (
     ARRAY_DESCR,
@@ -16,7 +15,7 @@ from jaxsimp.runtime.cpython import (
     builtin_maker,
     python,
 )
-from jaxsimp.runtime.native import WORD, Routine, Variable, Word, install
+from jaxsimp.runtime.native import WORD, Module, Routine, Variable, Word, install
 
 MAX_WORDS = 8192  # in a description, which is put together on the stack
 _MAX_RANK = 64
@@ -30,7 +29,7 @@ def describer(jax_array: type) -> Callable[..., bytes | None]:
 
     Equal descriptions mean equal dtypes, shapes and weakness. A dtype is known by its class, which is never freed.
     """
-    module = ir.Module()
+    module = Module()
     code = Routine(module, "describe", 3)
     _, args, count = code.args
     words, length = code.stack(MAX_WORDS + _MAX_RANK + 4), Variable(code, 0)

@@ -31,6 +31,7 @@ CHECK_SINE = f"""
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
+    jaxsimp.compile(SINE)  # so that the runtime's own routines make no entries in it
     monkeypatch.setenv("JAXSIMP_CACHE_DIR", str(tmp_path / "cache"))
     return cache.directory()
 

@@ -1,0 +1,28 @@
+"""Holds off Python's garbage collector."""
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_pausing_collector: list[bool] = []  # not empty while a thread has turned the collector off
+os.register_at_fork(after_in_child=lambda: _resume_collector() if _pausing_collector else None)
+
+
+def _resume_collector() -> None:
+    _pausing_collector.clear()
+    gc.enable()
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes very many objects that stay alive, and searching them for garbage would take a third of it."""
+    was_enabled = gc.isenabled()
+    if was_enabled:
+        _pausing_collector.append(True)
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            _resume_collector()
