@@ -41,8 +41,8 @@ def _outcome(program, seen, is_eager):
         return {"outcome": "inexact"}
     if problem:
         return {"outcome": "failed", "problem": problem}
-    traits = [program.target, *["eager JAX"] * trial.was_eager]
-    return {"outcome": "agreed", "digest": digest, "reached": reached + traits, "is_stressed": program.is_stressed}
+    traits, is_stressed = [program.target, *["eager JAX"] * trial.was_eager], program.tuning != "usual"
+    return {"outcome": "agreed", "digest": digest, "reached": reached + traits, "is_stressed": is_stressed}
 
 
 def run_batch(seed, log):
@@ -86,7 +86,7 @@ def summarise(log):
     reached = Counter(label for entry in agreed for label in entry["reached"])
     unaided = Counter(label for entry in agreed if not entry["is_stressed"] for label in entry["reached"])
     for label, count in reached.most_common():
-        print(f"{label:20} {count:6}, {unaided[label]:6} of them at the usual thresholds")
+        print(f"{label:20} {count:6}, {unaided[label]:6} of them with the usual tuning")
     failures = [entry for entry in entries if entry["outcome"] in ("failed", "started")]
     for entry in failures:
         print(f"seed {entry['seed']}, number {entry['number']}: {entry.get('problem', 'did not finish')}")

@@ -4,8 +4,6 @@ Eager JAX compiles each primitive for each shape, which takes several times as l
 programs that ask for it, and every program on which `jax.jit` and we differ.
 """
 
-from contextlib import ExitStack, contextmanager
-from unittest.mock import patch
 
 import jax
 import numpy as np
@@ -14,46 +12,12 @@ from jax.extend.core import subjaxprs
 
 from fuzz import eager
 from fuzz.plans import check_plan
+from fuzz.tunings import TUNINGS, patched
 from jaxsimp.checker import check
 from jaxsimp.compiled import Compiled
 from jaxsimp.frontend import read
 from jaxsimp.passes import pipeline
 from jaxsimp.rules import has_rule
-
-# Whether a transformation is right must not depend on whether it pays.
-LOW_THRESHOLDS = {
-    "sharing.MIN_EQUATIONS": 2,
-    "sharing.MIN_SAVED_EQUATIONS": 2,
-    "nests.MIN_DEPTH": 2,
-    "nests.MIN_AREA": 18,
-    "passes.distribute.MIN_SIZE": 4,
-    "passes.distribute.MIN_WORK": 0,
-    "passes.distribute.WORK_PER_VALUE": 0,
-    "passes.layout.MIN_REUSE": 2,
-    "passes.privatize.POINTS_PER_PART": 4,
-    "passes.privatize.POINTS_PER_ELEMENT": 1,
-    "passes.stream.MIN_COLUMNS": 2,
-    "passes.stream.MIN_ROWS": 9,
-    "passes.stream.MIN_MADE_BYTES": 0,
-    "passes.stream.MIN_GIVEN_BYTES": 0,
-    "imp.bufferize.COPIED_CARRY_BYTES": 32,
-    "imp.outline.MAX_BLOCK": 60,
-    "imp.outline.SEGMENT_OF_LOOPS": 15,
-    "imp.outline.SEGMENT_OF_SCALARS": 30,
-    "imp.schedule.THREADED_COST": 400,
-    "imp.tile.CACHED_PANEL_BYTES": 256,
-    "imp.tile.MIN_TILES_PER_PACK": 2,
-    "imp.vectorize.REDUCTION_TASK_COST": 100,
-}
-
-
-@contextmanager
-def patched(replacements):
-    """Takes names within the package."""
-    with ExitStack() as stack:
-        for name, value in replacements.items():
-            stack.enter_context(patch(f"jaxsimp.{name}", value))
-        yield
 
 
 def _checked_stages(function, target, stages=pipeline.stages):
@@ -77,7 +41,7 @@ class Trial:
         self.keeps_zero_signs = _primitives(self.traced.jaxpr).isdisjoint(eager.SUMS | {"add_any"})
 
     def settings(self, is_optimised=True):
-        settings = {"passes.pipeline.stages": _checked_stages} | (LOW_THRESHOLDS if self.program.is_stressed else {})
+        settings = {"passes.pipeline.stages": _checked_stages} | TUNINGS[self.program.tuning]
         return patched(settings if is_optimised else settings | {"passes.pipeline.PIPELINE": []})
 
     def compile(self, is_optimised=True):

@@ -172,7 +172,7 @@ def vmap(s, body):
     return jax.vmap(_member(s, size, body), (0, axis), out_axis)(first, jnp.moveaxis(second, 0, axis))
 
 
-@operation(3, bodies=1)
+@operation(2, bodies=1)
 def mapped(s, body):
     size, arrays = _batch(s)
     member = _member(s, size, body)
@@ -181,19 +181,18 @@ def mapped(s, body):
 
 @operation(0, bodies=1)
 def divergent(s, body):
-    """Each member overwrites its own row, in a choice within a loop of its own length: masks within masks."""
+    """Each member's loop has a length of its own, and writes its row at places that may be missing: nested masks."""
     size, width = s.sizes
 
     def member(count, row):
         def step(counter, row):
             inner = run_steps(s.inner([count, counter, row], size, is_repeated=True), body)
-            is_taken = cast(mixed(inner, count, counter), "bool")
-            return lax.cond(is_taken, lambda: inner.tamed(updated(inner, row)), lambda: row)
+            place = inner.index(width) if inner.chance(0.3) else lax.add(count, counter)
+            return row.at[place].set(inner.tamed(mixed(inner, row[width // 2], inner.like((), row.dtype))))
 
         return lax.fori_loop(np.int32(0), count & 3, step, row)
 
-    arrays = s.constant([s.like((size,), "int32"), s.like((size, width))])
-    return jax.vmap(member)(*arrays) if s.chance(0.4) else lax.map(lambda rows: member(*rows), arrays)
+    return jax.vmap(member)(s.like((size,), "int32"), s.like((size, width)))
 
 
 @operation(2, bodies=1)

@@ -250,6 +250,14 @@ def dot(s):
 
 
 @operation(1)
+def deep_product(s):
+    """As in the gradient of a weight over a large batch."""
+    depth = max(size for size in (2, *s.sizes) if 17 * size <= s.budget or size == 2)
+    x = numeric(s.like((depth, s.size(33))))
+    return lax.dot_general(x, s.like((depth, s.one_of(9, 16, 17)), x.dtype), (([0], [0]), ([], [])))
+
+
+@operation(1)
 def convolve(s):
     rank, groups = s.between(1, 2), s.one_of(1, 1, 1, 2)
     channels, features = (groups * s.size(17) for _ in range(2))

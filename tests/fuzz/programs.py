@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from fuzz.control import Step, run_steps
 from fuzz.operations import BODIES, WEIGHTS
 from fuzz.scope import Scope, small_integers
+from fuzz.tunings import TUNINGS
 
-DRAWS = 1200  # for one batch
+DRAWS = 2000  # for one batch
 MAX_DEPTH = 3
 TAPE_BYTES = 61
 
@@ -39,16 +40,16 @@ THEMES = (
     Theme((TINY, TINY + SHORT, SHORT + MEDIUM), "views positions"),
     Theme((TINY, TINY, SHORT), "scan switch update dot"),
     Theme((TINY, SHORT, MEDIUM), "grad"),
-    Theme((TINY, SHORT + MEDIUM + LONG), "vmap mapped"),
-    Theme((TINY, SHORT, MEDIUM), "vmap mapped mapped"),
-    Theme((SHORT + MEDIUM, (24, 37, 40, 65)), "divergent divergent mapped"),
+    Theme((TINY, SHORT + MEDIUM + LONG), "vmap vmap vmap mapped"),
+    Theme((TINY, SHORT, MEDIUM), "vmap"),
+    Theme((SHORT + MEDIUM, (24, 37, 40, 65)), "divergent"),
     Theme((SHORT, SHORT + MEDIUM, MEDIUM), "dot dot dot convolve", 40_000),
     Theme((SHORT + MEDIUM, MEDIUM), "scan while_loop switch update"),
     Theme((TINY, SHORT + MEDIUM), "calls " * 8 + "many_calls"),
     Theme((TINY, SHORT, SHORT + MEDIUM), "recurrence costly_scan"),
     Theme(
         (SHORT + MEDIUM, (1025, 2049, 4099, 8193, 20011)),
-        "reduce column_sums column_sums histogram update_each_row",
+        "reduce column_sums column_sums histogram update_each_row deep_product",
         700_000,
     ),
 )
@@ -61,7 +62,7 @@ class Program(NamedTuple):
     budget: int
     tape: bytes
     target: str
-    is_stressed: bool  # whether the compiler's thresholds are lowered, so that a small program is treated as large
+    tuning: str
 
     def trace(self):
         """Call this, and whatever uses the result, within `precision()`."""
@@ -127,7 +128,7 @@ def programs(draw):
     theme = draw(st.sampled_from(THEMES))
     favourite = _step(theme.favourites.split() or _names(0), 0)
     steps = (*draw(_steps(0)), draw(favourite), *draw(_steps(1)))
-    if theme.budget <= 40_000 and draw(st.sampled_from([False] * 5 + [True])):
+    if theme.budget <= 40_000 and draw(st.sampled_from([False] * 9 + [True])):
         steps += (draw(favourite), *draw(_steps(0)), draw(favourite))
     return Program(
         steps,
@@ -136,7 +137,7 @@ def programs(draw):
         theme.budget,
         draw(tapes),
         draw(st.sampled_from(list(ALL_TARGETS))),
-        draw(st.booleans()),
+        draw(st.sampled_from(["usual", *TUNINGS, "low thresholds"])),
     )
 
 
@@ -154,8 +155,11 @@ def for_programs(seed, count, test, shrinks=False):
 
 
 def batch(seed, draws=DRAWS):
-    """Programs by their numbers. Hypothesis follows each with near copies, which would be dear for what they add."""
+    """Programs by their numbers, less Hypothesis's near copies and all-zero endings, which seldom repay their cost."""
     drawn = []
     for_programs(seed, draws, lambda program: drawn.append(program))
-    pairs = enumerate(pairwise(drawn), 1)
-    return {number: new for number, (old, new) in pairs if (old.sizes, old.dtypes) != (new.sizes, new.dtypes)}
+    return {
+        number: new
+        for number, (old, new) in enumerate(pairwise(drawn), 1)
+        if any(new.tape) and (old.sizes, old.dtypes) != (new.sizes, new.dtypes)
+    }

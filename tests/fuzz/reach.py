@@ -2,7 +2,7 @@
 
 import pkgutil
 
-from fuzz.comparison import patched
+from fuzz.tunings import patched
 from jaxsimp.imp.ir import AnyLane, Invoke, Parallel, Segment
 
 # Each of these returns only if the transformation has been made.
@@ -12,6 +12,7 @@ WITNESSES = {
     "unbatch": "passes.unbatch._Slicer.outs",
     "distribute": "passes.distribute._Distributor.run",
     "stream columns": "passes.stream._Streamer.run",
+    "slabs": "passes.deep._Cutter.run",
     "layout": "passes.layout._Copier.run",
     "privatize": "passes.privatize._Privatizer.run",
     "split loops": "imp.restructure._Splitter.run",
