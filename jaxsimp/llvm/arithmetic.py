@@ -3,7 +3,7 @@
 import math
 
 from jaxsimp.dtypes import F32, DType
-from jaxsimp.llvm.writer import SELDOM, Writer, mangled, scalar_type, vector_of
+from jaxsimp.llvm.writer import SELDOM, Writer, mangled, padded, scalar_type, vector_of
 from jaxsimp.simp_ir import Const, Prim
 from jaxsimp.target import Target
 
@@ -39,6 +39,8 @@ def write_prim(out: Writer, stmt: Prim, target: Target) -> str:
     values = [out.value(arg, lanes) for arg in stmt.args]
     if op in ("max", "min") and dtype.is_float and target.is_x86:
         return _x86_extreme(out, stmt, *values)
+    if op in ("div", "rem") and not dtype.is_float and padded(lanes) > lanes and type(stmt.args[1]) is not Const:
+        values = [out.shuffle(type_, [value], range(lanes)) for value in values]  # junk in a spare lane could trap
     if op == "muladd" and not target.has_fma:
         return out.let(f"fadd {type_} {out.let(f'fmul {type_} {values[0]}, {values[1]}')}, {values[2]}")
     if op == "fma" and dtype is F32 and not target.has_fma:

@@ -42,7 +42,8 @@ class ModuleText:
 
     def _joined(self, definitions: Sequence[str]) -> str:
         width = f'"min-legal-vector-width"="{8 * self.target.vector_bytes}"'
-        attributes = f'attributes #0 = {{ nounwind "denormal-fp-math"="preserve-sign" {width} }}'
+        probes = '"probe-stack"="inline-asm"'  # so that a large frame cannot step over a thread's guard page
+        attributes = f'attributes #0 = {{ nounwind "denormal-fp-math"="preserve-sign" {probes} {width} }}'
         triple = f'target triple = "{self.target.triple}"'
         return "\n\n".join([triple, *definitions, *self.declarations.values(), attributes]) + "\n"
 

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache, partial
@@ -16,9 +17,12 @@ from jaxsimp.target import Target
 _LIBRARIES_PER_LINKER = 16
 _library, _library_numbers = llvm.ffi.lib, itertools.count()
 
-# A child must not inherit llvmlite's lock from a thread that it lacks.
-_release = partial(_library._lock.__exit__, None, None, None)
-os.register_at_fork(before=_library._lock.__enter__, after_in_parent=_release, after_in_child=_release)
+_machines_in_use = threading.RLock()
+
+# A child must not inherit a lock from a thread that it lacks. The last to be registered is taken first.
+for _lock in (_library._lock, _machines_in_use):
+    _release = partial(_lock.__exit__, None, None, None)
+    os.register_at_fork(before=_lock.__enter__, after_in_parent=_release, after_in_child=_release)
 
 
 @cache
@@ -59,9 +63,9 @@ def to_objects(texts: Sequence[str], target: Target) -> tuple[bytes, ...]:
     """Our own passes have done the optimising, so only LLVM's code generator runs, on a thread for each module.
 
     llvmlite lets one thread at a time into LLVM, though modules that share no context or machine need no lock. So the
-    caller holds that lock for them all, and the threads go round it.
+    threads go round it. Holding it for them would hang if the collector freed one of llvmlite's objects there.
     """
-    with _library._lock, ThreadPoolExecutor(len(texts)) as threads:
+    with _machines_in_use, ThreadPoolExecutor(len(texts)) as threads:
         jobs = [(machine(target, number), _parsed(text)) for number, text in enumerate(texts)]
         others = [threads.submit(_emit_unlocked, *job) for job in jobs[1:]]
         return (_emit_unlocked(*jobs[0]), *(other.result() for other in others))
@@ -84,7 +88,8 @@ def to_object(text: str, target: Target) -> bytes:
 
 
 def to_assembly(text: str, target: Target) -> str:
-    assembly: str = machine(target).emit_assembly(_parsed(text))
+    with _machines_in_use:
+        assembly: str = machine(target).emit_assembly(_parsed(text))
     return assembly
 
 

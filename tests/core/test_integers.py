@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import run
+from harness import assert_matches_jax, run
 from jax import lax
 from support import TARGETS, compile_for, walled
 
@@ -111,3 +111,14 @@ def test_offsets_past_two_to_the_32():
     x[rows, columns] = np.arange(20)
     got = run(lambda x, rows, columns: (x[rows, columns], x[:, -20:].T), x, rows, columns)
     assert_all_equal(got, (x[rows, columns], x[:, -20:].T))
+
+
+def test_a_divisor_that_is_never_zero_does_not_trap_in_a_vectors_spare_lanes():
+    def divide(x, steps):
+        def repeat(y, divisor):
+            return lax.fori_loop(0, steps, lambda i, y: lax.div(y * 7 + i, divisor), y)
+
+        return jax.vmap(repeat)(x, 1007 - jnp.arange(1007)).sum()
+
+    with jax.enable_x64():
+        assert_matches_jax(divide, np.arange(1007), 3)
