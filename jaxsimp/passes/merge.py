@@ -11,11 +11,12 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any
 
 from jaxsimp.emitter import Emitter
 from jaxsimp.index import Index
-from jaxsimp.nests import as_contraction, perfect_nest
+from jaxsimp.nests import Contraction, as_contraction, perfect_nest
 from jaxsimp.rewriter import Rewriter
 from jaxsimp.simp_ir import SCALAR_STATEMENTS, Atom, For, Function, Load, Stmt, Var
 
@@ -23,6 +24,7 @@ MAX_STATEMENTS = 2500  # in one merged body
 MAX_SEARCH = 1000  # groups visited to prove that a merge makes no cycle
 MAX_SIBLINGS = 32  # loops that only share inputs; more would not fit in registers
 RECENT_READERS = 3
+MIN_TASKS, MIN_ROWS_INSIDE = 8, 256
 
 
 def merge_loops(function: Function) -> Function:
@@ -88,7 +90,7 @@ class _Group:
         self.reads = _row_axes(loop)
         self.writes = dict(zip(loop.outs, [None] * loop.num_reduced + list(loop.axes)))
         contraction = as_contraction(loop)
-        self.is_tiled = contraction is not None and not contraction.is_batch(loop)
+        self.is_tiled = contraction is not None and not (contraction.is_batch(loop) or _tiles_inside(contraction))
 
     def current(self) -> _Group:
         group = self
@@ -110,6 +112,13 @@ class _Group:
                 del getattr(neighbour, backwards)[other]
                 if neighbour is not self:
                     own[neighbour] = getattr(neighbour, backwards)[self] = None
+
+
+def _tiles_inside(contraction: Contraction) -> bool:
+    """Whether each step of the outermost loop, such as one image of a batch, is enough to tile by itself."""
+    outermost, *inner = contraction.axes
+    rows = prod(axis.size for axis in inner[:-1])
+    return outermost.size >= MIN_TASKS and rows >= MIN_ROWS_INSIDE and as_contraction(inner[0]) is not None
 
 
 def _row_axes(loop: For) -> dict[Atom, int | None]:

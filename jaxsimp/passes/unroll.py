@@ -113,7 +113,7 @@ class _Unroller(CarryRewriter):
         return self.inside_long_loops and is_sums and is_small and not loop.reductions
 
     def visit_for(self, stmt: For) -> Sequence[Atom]:
-        if self.inside_long_loops and stmt not in self.kept and (contraction := as_contraction(stmt)):
+        if self.inside_long_loops and (contraction := as_contraction(stmt)):
             self.kept.update(contraction.axes, contraction.reduction)
         if stmt not in self.kept and not any(stmt.axes) and (self._is_small(stmt) or self._shares_long_reduction(stmt)):
             return self._unroll_for(stmt)

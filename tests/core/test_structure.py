@@ -133,3 +133,14 @@ def test_tiny_carries_use_no_memory():
 
     function = optimized(rotate, normal(3, 3) / 2, normal(3))
     assert loops(function.body) == [(Fold, 20)] and scratch_bytes(function) == 0
+
+
+def test_a_convolutional_layer_runs_an_image_at_a_time_and_is_still_tiled():
+    def layer(x, kernel):
+        y = lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+        return lax.reduce_window(y, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+
+    x = normal(8, 20, 20, 8)
+    function = optimized(layer, x, normal(3, 3, 8, 16))
+    assert [loop[:2] for loop in loops(function.body)] == [(For, 8)] and scratch_bytes(function) < x.nbytes
+    assert "lanes" in str(to_program(function, AVX2).loops)
