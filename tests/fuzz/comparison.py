@@ -4,7 +4,6 @@ Eager JAX compiles each primitive for each shape, which takes several times as l
 programs that ask for it, and every program on which `jax.jit` and we differ.
 """
 
-
 import jax
 import numpy as np
 from core.support import ALL_TARGETS, disagreement_of

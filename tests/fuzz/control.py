@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from fuzz.operations import BODIES, OPERATIONS, costly, mixed, operation, updated
+from fuzz.indexing import updated
+from fuzz.operations import BODIES, OPERATIONS, costly, mixed, operation
 from fuzz.scope import cast, numeric, scalar
 
 
