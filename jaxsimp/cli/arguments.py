@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,9 +15,11 @@ import numpy as np
 from jaxsimp.cli.arrays import NamedArray, fitted, read_arrays
 from jaxsimp.cli.failure import Failure, reporting
 from jaxsimp.concrete import ArrayType, Jaxpr, is_key
+from jaxsimp.frontend.blame import listed
 from jaxsimp.frontend.constants import numpy_dtype, stored_shape, with_consts
 from jaxsimp.frontend.json_values import array_from_lists
 from jaxsimp.frontend.text_values import parse_scalar
+from jaxsimp.frontend.wording import counted
 
 # Click would take a negative number for an option. `_Argument` still refuses an option that does not exist.
 WITH_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
@@ -33,8 +36,8 @@ class _Argument(click.Path):
         if value.startswith("-"):
             known = [name for each in (ctx.command.params if ctx else ()) for name in each.opts if name[0] == "-"]
             raise click.NoSuchOption(value, possibilities=known, ctx=ctx)
-        if not Path(value).exists():
-            self.fail(f"{value!r} is neither a file nor a literal such as 3, -0.5, True or [1,2].", param, ctx)
+        if not os.path.exists(value):
+            self.fail(f"{value!r} is neither a file nor a literal such as 3, -0.5, True or '[1, 2]'.", param, ctx)
         return super().convert(value, param, ctx)
 
 
@@ -62,8 +65,8 @@ def input_values(jaxpr: Jaxpr, arguments: Sequence[Argument], rng: np.random.Gen
     wanted = [var.type for var in jaxpr.invars if var.type.dtype not in _WITHOUT_DATA]
     if len(given) > len(wanted) or (len(given) < len(wanted) and rng is None):
         hint = "; --random makes up the rest" * (len(given) < len(wanted))
-        types = ", ".join(map(str, wanted))
-        raise Failure(f"the program takes {len(wanted)} arguments ({types}), but was given {len(given)}{hint}")
+        takes = f"{counted(len(wanted), 'argument')} {listed(wanted)}".removesuffix(" ()")
+        raise Failure(f"the program takes {takes}, but was given {len(given)}{hint}")
     values = [_value(each, type_._replace(is_ref=False), k) for k, (each, type_) in enumerate(zip(given, wanted))]
     values += [random_value(type_, rng) for type_ in wanted[len(given) :]] if rng else []
     rest = iter(values)

@@ -11,8 +11,9 @@ import click
 from jaxsimp.cli.arrays import fitted, read_arrays
 from jaxsimp.cli.failure import Failure
 from jaxsimp.concrete import Jaxpr
-from jaxsimp.frontend.constants import listed_constvars, with_consts
+from jaxsimp.frontend.constants import counted_constvars, listed_constvars, with_consts
 from jaxsimp.frontend.files import load, read_stream
+from jaxsimp.frontend.wording import counted
 
 
 def takes_program(command: Callable[..., None]) -> Callable[..., None]:
@@ -43,8 +44,7 @@ def takes_program(command: Callable[..., None]) -> Callable[..., None]:
 def _with_consts_from(jaxpr: Jaxpr, path: Path) -> Jaxpr:
     arrays, constvars = read_arrays(path), jaxpr.constvars
     if len(arrays) != len(constvars):
-        wanted = listed_constvars(jaxpr) or "none"
-        raise Failure(f"{path} has {len(arrays)} arrays, but the jaxpr has {len(constvars)} constvars: {wanted}")
+        raise Failure(f"{path} has {counted(len(arrays), 'array')}, but the jaxpr has {counted_constvars(jaxpr)}")
     return with_consts(jaxpr, [fitted(x, var.type, f"the constvar {var.name}") for x, var in zip(arrays, constvars)])
 
 

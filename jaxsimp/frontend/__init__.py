@@ -22,7 +22,7 @@ def read(
     has_rule: Callable[[str], bool] = lambda name: True,
     threefry_partitionable: bool | None = None,
 ) -> Jaxpr:
-    """Converts a live `Jaxpr`, `ClosedJaxpr` or `Traced`, text, a file, or a `concrete.Jaxpr`.
+    """Converts a live `Jaxpr`, `ClosedJaxpr` or `Traced`, text, a file, a `concrete.Jaxpr` or a `Compiled`.
 
     `consts` gives the constvars' values; where neither it nor the source does, the result's `consts` is None.
     A primitive that `has_rule` denies is replaced by JAX's own definition of it, if there is one.
@@ -34,6 +34,8 @@ def read(
         source = read_text(source, threefry_partitionable)
     if isinstance(source, Jaxpr):
         jaxpr = Expander(has_rule).jaxpr(source)
+    elif isinstance(getattr(source, "jaxpr", None), Jaxpr):  # a `Compiled`, whose program has been read already
+        jaxpr = source.jaxpr
     else:
         from jaxsimp.frontend.live import Converter  # Imports JAX, which text does not need.
 

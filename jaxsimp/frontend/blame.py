@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from jaxsimp.concrete import ArrayType, Eqn, Source, Var
 from jaxsimp.errors import Error, ParseError, UnsupportedError
+from jaxsimp.frontend.wording import at
 
 
 class DeclaredTypeError(Error):
@@ -24,7 +25,7 @@ def blame(eqn: Eqn, error: Error) -> Error:
     operation, source = eqn.primitive + listed(atom.type for atom in eqn.invars), eqn.source
     kind: type[Error] = UnsupportedError if isinstance(error, UnsupportedError) else Error
     if source is None or not source.text:
-        return kind(f"{operation}{f' at {source}' if source else ''}: {error}")
+        return kind(f"{operation}{at(source)}: {error}")
     kind = ParseError if kind is Error else kind
     return kind.in_text(f"{operation}: {error}", source.file, source.text, _culprit(eqn, source, error))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxsimp.concrete import ArrayType, Jaxpr, is_key
 from jaxsimp.errors import Error
+from jaxsimp.frontend.wording import counted
 
 # The types that JAX has only with x64, and what they become without it.
 NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex128": "complex64"}
@@ -45,12 +46,12 @@ def copy_array(value: Any, dtype: str) -> np.ndarray:
 
 def with_consts(jaxpr: Jaxpr, consts: Iterable[Any]) -> Jaxpr:
     """Gives the constvars values, which must have their types."""
+    if isinstance(consts, str | Mapping) or not isinstance(consts, Iterable):
+        hint = "; pass its values()" * isinstance(consts, Mapping)
+        raise TypeError(f"consts must list the constvars' values in order, but is a {type(consts).__name__}{hint}")
     values = list(consts)
     if len(values) != len(jaxpr.constvars):
-        wanted = listed_constvars(jaxpr) or "none"
-        raise ValueError(
-            f"consts has {len(values)} values, but the jaxpr has {len(jaxpr.constvars)} constvars: {wanted}"
-        )
+        raise ValueError(f"consts has {counted(len(values), 'value')}, but the jaxpr has {counted_constvars(jaxpr)}")
     copies: dict[tuple[int, ArrayType], np.ndarray] = {}
     for index, (var, value) in enumerate(zip(jaxpr.constvars, values)):
         if (id(value), var.type) not in copies:
@@ -67,6 +68,10 @@ def require_consts(jaxpr: Jaxpr) -> tuple[np.ndarray, ...]:
 
 def listed_constvars(jaxpr: Jaxpr) -> str:
     return " ".join(f"{var.name}:{var.type}" for var in jaxpr.constvars)
+
+
+def counted_constvars(jaxpr: Jaxpr) -> str:
+    return f"{counted(len(jaxpr.constvars), 'constvar')}: {listed_constvars(jaxpr)}".removesuffix(": ")
 
 
 def _is_key_array(value: Any) -> bool:

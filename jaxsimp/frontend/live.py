@@ -22,6 +22,7 @@ from jaxsimp.frontend.live_params import UNPACKERS
 from jaxsimp.frontend.random_definitions import random_definition
 from jaxsimp.frontend.spelling import is_irrelevant, spell
 from jaxsimp.frontend.user_rules import USER_RULES
+from jaxsimp.frontend.wording import at
 
 ClosedJaxpr: Any = getattr(core, "ClosedJaxpr", core.Jaxpr)  # The two became one in jax 0.12.
 
@@ -52,7 +53,7 @@ class Converter:
         if isinstance(source, ClosedJaxpr | core.Jaxpr):
             return self._capturing_refs(source)
         raise TypeError(
-            f"expected a Jaxpr, a ClosedJaxpr, a Traced, jaxpr text or a path, got {type(source).__name__}"
+            f"expected a Jaxpr, a ClosedJaxpr, a Traced, a Compiled, jaxpr text or a path, got {type(source).__name__}"
             + ("; trace a function first, with jax.make_jaxpr(f)(*args)" if callable(source) else "")
         )
 
@@ -61,7 +62,7 @@ class Converter:
     ) -> Jaxpr:
         """The body that `function` gives an equation, checked against the equation's result types."""
         signature = (function, *(atom.type for atom in eqn.invars), str(sorted(params)))
-        what = f"the rule for {eqn.primitive}, used at {eqn.source},"
+        what = f"the rule for {eqn.primitive}{at(eqn.source)}"
         try:
             closed = expansion.trace(function, params, ins, outs)
         except Exception as error:

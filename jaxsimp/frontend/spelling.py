@@ -46,6 +46,7 @@ import numpy as np
 from jaxsimp.concrete import ArrayType, Atom, Eqn, Literal, Source, Var
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend import one_device
+from jaxsimp.frontend.wording import at
 
 # These only run the jaxpr among their parameters on their operands.
 CALLS = frozenset(
@@ -130,7 +131,7 @@ def _cpu_index(platforms: tuple[tuple[str, ...] | None, ...], source: Source | N
     for index, names in enumerate(platforms):
         if names is None or "cpu" in names:
             return index
-    raise UnsupportedError(f"platform_dependent has no branch for the CPU, only for {platforms}, at {source}")
+    raise UnsupportedError(f"platform_dependent{at(source)} has no branch for the CPU, only for {platforms}")
 
 
 def _platform_index(eqn: Eqn) -> Eqn:

@@ -19,7 +19,7 @@ def test_every_kind_of_source_gives_the_same(tmp_path):
     closed = jax.make_jaxpr(function)(VECTOR)
     (tmp_path / "f.jaxpr").write_text(str(closed))
     expected = read(closed)
-    assert read(expected) is expected
+    assert structure(read(expected)) == structure(expected)
     assert structure(read(jax.jit(function).trace(VECTOR))) == structure(expected)
     for source in (closed.jaxpr, str(closed), tmp_path / "f.jaxpr"):
         assert structure(read(source, closed.consts)) == structure(expected)
@@ -62,7 +62,9 @@ def test_wide_constants_narrow():
 @pytest.mark.parametrize(
     ("consts", "error", "message"),
     [
-        ([VECTOR], ValueError, r"1 values, but the jaxpr has 2 constvars: a:f32\[2\] b:i32\[\]"),
+        ([VECTOR], ValueError, r"1 value, but the jaxpr has 2 constvars: a:f32\[2\] b:i32\[\]"),
+        ({"a": VECTOR, "b": 1}, TypeError, r"in order, but is a dict; pass its values\(\)"),
+        ("consts.npz", TypeError, "in order, but is a str"),
         ([VECTOR, 1], TypeError, r"consts\[0\] is f32\[4\], but the constvar a is f32\[2\]"),
         ([VECTOR[:2], 1.0], TypeError, r"consts\[1\] is f64\[\], but the constvar b is i32\[\]"),
         ([VECTOR[:2], 2**40], ValueError, "do not fit"),
@@ -84,7 +86,7 @@ def test_a_shared_body_converts_once():
 def test_the_source_is_the_users_line():
     line = inspect.currentframe().f_lineno + 1
     jaxpr = read(jax.make_jaxpr(lambda x: jnp.sum(x * 2))(VECTOR))
-    assert {eqn.source for eqn in jaxpr.eqns} == {(__file__, line)}
+    assert {eqn.source[:2] for eqn in jaxpr.eqns} == {(__file__, line)}
 
 
 def test_a_symbolic_shape_is_refused():

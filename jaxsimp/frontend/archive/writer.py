@@ -22,6 +22,7 @@ from jaxsimp.frontend.archive.reader import decode
 from jaxsimp.frontend.constants import require_consts
 from jaxsimp.frontend.limits import MAX_TEXT_SIZE
 from jaxsimp.frontend.spelling import CALLS
+from jaxsimp.frontend.wording import at
 
 _MAX_HEADER_BYTES = 1024  # of a member: those of the zip and of `.npy`
 _MAX_INLINE_BYTES = 16  # any scalar, of which a program may have thousands
@@ -105,9 +106,8 @@ class _Encoder:
 
     def _equation(self, eqn: Eqn, numbers: dict[Var, int]) -> schema.Equation:
         if eqn.primitive in schema.NEED_PYTHON:
-            place = f" at {eqn.source}" if eqn.source else ""
             raise UnsupportedError(
-                f"cannot save the callback {eqn.primitive}{place}, because a file holds no Python; "
+                f"cannot save the callback {eqn.primitive}{at(eqn.source)}, because a file holds no Python; "
                 "remove it, or supply a stand-in with register_rule"
             )
         return schema.Equation(
