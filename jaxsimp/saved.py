@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
+from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend import read
 from jaxsimp.frontend.archive.writer import write_archive
 from jaxsimp.frontend.atomic import replacing
 from jaxsimp.rules import has_rule
+from jaxsimp.rules.validation import validate
 
 
 def save(
@@ -22,5 +25,8 @@ def save(
     A failure leaves any old file whole.
     """
     jaxpr = read(source, consts, has_rule, threefry_partitionable)
+    if jaxpr.may_be_edited:
+        with suppress(UnsupportedError):  # The process that loads it may have the rule that this one lacks.
+            validate(jaxpr)
     with replacing(path) as stream:
         write_archive(jaxpr, stream)

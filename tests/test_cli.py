@@ -136,6 +136,10 @@ def test_run_handles_keys_refs_and_narrow_types():
     assert (out["out1"].view("float8_e5m2").tolist(), out["arg1"].tolist()) == ([1.5, 2], [11.5, 22])
 
 
+def test_results_may_go_to_a_device():
+    assert cli("run", SIN, "--random", "--out", os.devnull) == ""
+
+
 def test_a_failed_run_leaves_the_old_results(monkeypatch):
     def fill_the_disk(stream, **arrays):
         stream.write(b"half")
@@ -165,7 +169,8 @@ def test_a_failed_run_leaves_the_old_results(monkeypatch):
         ("--randon", 2, "--random"),
         ("--random --out absent/out.npz", 2, "there is no folder 'absent'"),
         ("--random --out out.npy", 2, "must be a .npz file"),
-        ("--random --consts wrong.npy", 1, "wrong.npy has 1 arrays, but the jaxpr has 0 constvars"),
+        ("--random --out model.jaxpr", 2, "must be a .npz file"),
+        ("--random --consts wrong.npy", 1, "wrong.npy has 1 array, but the jaxpr has 0 constvars"),
     ],
 )
 def test_bad_arguments_get_a_message_and_a_status(args, status, message):

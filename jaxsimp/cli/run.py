@@ -39,7 +39,8 @@ def run(jaxpr: Jaxpr, arguments: Sequence[Argument], random: bool, seed: int, ou
 
     An ARG is a .npy file, a .npz file that gives several arguments in order, or a literal such as -0.5 or [1,2].
     """
-    if out and (out.suffix == ".npy" or str(out) == "-"):
+    # A slip of the name must not replace the program or an argument.
+    if out and out.suffix != ".npz" and not (out.is_fifo() or out.is_char_device()):
         raise click.BadParameter("it must be a .npz file.", param_hint="--out")
     if out and not out.parent.is_dir():  # Say so now, not after a long run.
         raise click.BadParameter(f"there is no folder {str(out.parent)!r}.", param_hint="--out")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 import stat
 from collections.abc import Iterator
@@ -17,11 +18,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
     As with `open`, a link is followed, an existing file keeps its permissions, and a new one gets the usual ones.
     """
+    if os.fspath(path).endswith(os.sep):  # `Path` would drop the slash, and make a file of it.
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
     path = Path(path)
     old = path.stat() if path.exists() else None
     if old and not stat.S_ISREG(old.st_mode):  # A device or a pipe has no contents to keep, and must not be replaced.
         with path.open("wb") as stream:
-            yield stream
+            yield (whole := io.BytesIO())  # Zip files go by the stream's position, which /dev/null does not keep.
+            stream.write(whole.getbuffer())
         return
     if old and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(path))

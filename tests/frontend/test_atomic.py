@@ -44,3 +44,9 @@ def test_an_error_names_the_users_path(tmp_path, name, error):
     with pytest.raises(error) as caught:
         write(tmp_path / name)
     assert caught.value.filename == str(tmp_path / name)
+
+
+def test_a_folder_that_is_absent_does_not_become_a_file(tmp_path):
+    with pytest.raises(IsADirectoryError):
+        write(f"{tmp_path}/models/")
+    assert not list(tmp_path.iterdir())

@@ -178,6 +178,22 @@ def test_what_a_file_cannot_hold_is_refused_and_the_old_file_stays(function, rea
     assert [each.read_text() for each in path.parent.iterdir()] == ["old"]
 
 
+def test_ill_typed_text_is_refused_while_it_can_still_be_shown(path):
+    path.write_text("old")
+    with pytest.raises(jaxsimp.ParseError, match=r"1:26: .* declared as f32\[4\]"):
+        jaxsimp.save("{ lambda ; a:f32[3]. let b:f32[4] = sin a in (b,) }", path)
+    assert path.read_text() == "old"
+
+
+def test_what_jit_traces_is_a_source(path):
+    compiled = jaxsimp.jit(lambda x: jnp.sin(x) * VECTOR).trace(VECTOR)
+    for again in (compiled, reloaded(compiled, path)):
+        assert_close(jaxsimp.compile(again)(VECTOR), np.sin(VECTOR) * VECTOR)
+    assert str(jaxsimp.simplify(compiled)) == str(compiled.simp_ir)
+    jaxsimp.export(compiled, path.with_name("model"))
+    assert "int model(const float *arg0, float *out0" in path.with_name("model.h").read_text()
+
+
 def test_save_refuses_what_load_would(path):
     with pytest.raises(jaxsimp.UnsupportedError, match=r"load would refuse: .*does not fit in 64 bits"):
         jaxsimp.save(Jaxpr((), (), (Eqn("unknown", {"fill_value": 2**64}, (), ()),), ()), path)
