@@ -2,12 +2,16 @@
 
 import io
 import pickle
+from operator import methodcaller
 from typing import Any
 
 import cloudpickle
 
 from jaxsimp.concrete import Eqn, Jaxpr, Opaque
 from jaxsimp.effects import CALLBACKS
+
+# A `checkify.check` holds one, which cannot be pickled. It gets that of whoever loads it instead.
+_TRACEBACK = "jaxlib._jax.Traceback"
 
 
 class PicklableJaxpr:
@@ -26,6 +30,8 @@ class PicklableJaxpr:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
+        if f"{type(value).__module__}.{type(value).__name__}" == _TRACEBACK:
+            return methodcaller("get_traceback"), (type(value),)
         if type(value) is not Eqn or value.primitive in CALLBACKS:
             return super().reducer_override(value)
         params = {name: _without_objects(param) for name, param in value.params.items()}
