@@ -146,6 +146,23 @@ def test_a_long_program_gives_a_short_report():
     assert re.search(r"in [\d,]+ more loops", f.explain())
 
 
+def test_loops_that_read_the_same_are_one_entry():
+    def function(x):
+        for _ in range(12):
+            x = jnp.roll(y := jnp.sin(x), 1) + y
+        return x
+
+    report = compile_function(function, ones(3000)).explain()
+    first = re.search(r"(\d+)%  Loop over 3,000: .* \(and (\d+) more like it\)", report)
+    assert int(first[1]) > 80 and 10 <= int(first[2]) < len(report.loops)
+
+
+def test_a_sort_blames_no_library_and_a_library_claims_no_lack_of_vectors():
+    assert Reason.PASSED.value not in compile_function(jnp.sort, ones(5000)).explain()
+    report = compile_function(jnp.linalg.eigvalsh, ones(10, 40, 40)).explain()
+    assert "one element" not in next(line for line in report.splitlines() if "calls LAPACK" in line)
+
+
 def test_a_cached_program_says_so(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXSIMP_CACHE_DIR", str(tmp_path))
     reports = [compile_function(fused, ones(99)).explain() for _ in range(2)]

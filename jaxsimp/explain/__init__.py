@@ -2,12 +2,14 @@
 
 import linecache
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from math import prod
+from operator import index
 
 from jaxsimp.concrete import Jaxpr, Source
 from jaxsimp.explain.findings import Kind, Loop, StoredArray, find_arrays, find_loops
+from jaxsimp.frontend.wording import counted
 from jaxsimp.runtime.arguments import array_spec
 from jaxsimp.runtime.pool import num_threads
 from jaxsimp.stages import Stages
@@ -27,7 +29,7 @@ class Report(str):
 
 
 def explain(jaxpr: Jaxpr, stages: Stages, limit: int | None, was_cached: bool) -> Report:
-    if limit is not None and limit < 1:
+    if limit is not None and index(limit) < 1:
         raise ValueError(f"limit must be at least 1, or None for everything, not {limit}")
     stages.objects()
     loops, arrays = find_loops(stages.program()), find_arrays(stages.program(), stages.optimized())
@@ -47,19 +49,21 @@ class _Writer:
     def loops(self, loops: Sequence[Loop]) -> Iterator[str]:
         yield "Loops, by their estimated share of the work" if loops else "There is nothing to compute."
         total = sum(loop.cost for loop in loops) or 1
-        shown = [loop for loop in loops[: self.limit] if self.limit is None or loop.cost >= total * _LEAST_SHARE]
-        shown = shown or [*loops[: self.limit]]
-        for loop in shown:
-            yield f"{loop.cost / total:6.0%}  {_title(loop)}"
+        groups = _alike(loops)
+        shown = [group for group in groups[: self.limit] if self.limit is None or _cost(group) >= total * _LEAST_SHARE]
+        shown = shown or groups[: self.limit]
+        for group in shown:
+            loop, others = group[0], f" (and {len(group) - 1:,} more like it)" * (len(group) > 1)
+            yield f"{_cost(group) / total:6.0%}  {_title(loop)}{others}"
             if loop.inside:
                 yield f"        in each step of the {_steps(loop.inside)}{_at(loop.inside.source)}"
             lines = sorted(loop.lines, key=loop.lines.__getitem__, reverse=True)
             listed = sorted(lines if self.limit is None else lines[:_LINES_PER_LOOP])
             yield from (f"          {_place(line)}  {self._code(line)}".rstrip() for line in listed)
             if len(lines) > len(listed):
-                yield f"          and {_count(len(lines) - len(listed), 'more line')}"
-        if rest := loops[len(shown) :]:
-            yield f"{sum(loop.cost for loop in rest) / total:6.0%}  in {_count(len(rest), 'more loop')}"
+                yield f"          and {counted(len(lines) - len(listed), 'more line')}"
+        if rest := [loop for group in groups[len(shown) :] for loop in group]:
+            yield f"{_cost(rest) / total:6.0%}  in {counted(len(rest), 'more loop')}"
 
     def arrays(self, arrays: Sequence[StoredArray]) -> Iterator[str]:
         yield "Arrays that are stored along the way" if arrays else "No array is stored, other than the results."
@@ -70,7 +74,7 @@ class _Writer:
             yield f"{_bytes(array.bytes * count):>11}  {what}{made}{_readers(array.readers)}"
             yield f"{'':11}  because {array.reason.value}"
         if rest := [array for array, count in alike[self.limit or len(alike) :] for _ in range(count)]:
-            yield f"{_bytes(sum(array.bytes for array in rest)):>11}  in {_count(len(rest), 'more array')}"
+            yield f"{_bytes(sum(array.bytes for array in rest)):>11}  in {counted(len(rest), 'more array')}"
 
     def _code(self, source: Source) -> str:
         if source.text:
@@ -80,6 +84,19 @@ class _Writer:
             code = linecache.getline(source.file, source.line) if self.may_read_files else ""
         code = _printable(" ".join(code.split()))
         return code if len(code) <= _CODE_WIDTH else code[: _CODE_WIDTH - 3] + "..."
+
+
+def _alike(loops: Sequence[Loop]) -> list[list[Loop]]:
+    """Groups those that would read the same, as a Python loop makes them. The costliest group comes first."""
+    groups = defaultdict(list)
+    for loop in loops:
+        place = loop.inside and (loop.inside.sizes, loop.inside.source)
+        groups[_title(loop), place, frozenset(loop.lines)].append(loop)
+    return sorted(groups.values(), key=_cost, reverse=True)
+
+
+def _cost(loops: Sequence[Loop]) -> float:
+    return sum(loop.cost for loop in loops)
 
 
 def _title(loop: Loop) -> str:
@@ -96,7 +113,7 @@ def _title(loop: Loop) -> str:
         length, width = loop.vector_axis
         axis = f"the axis of {length:,}" if length in loop.sizes else f"runs of {length:,} elements"
         traits.append(f"{width} at a time along {axis}")
-    else:
+    elif not loop.callee:
         traits.append("one element at a time")
     return f"{noun} over {sizes}: {', '.join([*traits, 'threaded' if loop.is_threaded else 'on one thread'])}"
 
@@ -117,7 +134,7 @@ def _readers(readers: Sequence[Source]) -> str:
 def _memory(jaxpr: Jaxpr, stages: Stages) -> Iterator[str]:
     results = sum(dtype.itemsize * prod(shape) for dtype, shape in (array_spec(x.type) for x in jaxpr.outvars))
     scratch = stages.program().memory.total_bytes(num_threads())
-    yield f"Peak memory of a call: {_bytes(results + scratch)} on {_count(num_threads(), 'thread')}, arguments aside"
+    yield f"Peak memory of a call: {_bytes(results + scratch)} on {counted(num_threads(), 'thread')}, arguments aside"
     yield f"  {_bytes(results)} of results, and {_bytes(scratch)} of scratch, which the stored arrays share"
 
 
@@ -141,10 +158,6 @@ def _at(source: Source | None) -> str:
 
 def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _bytes(count: int) -> str:

@@ -13,7 +13,7 @@ from jaxsimp.imp.ir import Alloc, Invoke, Lanes, Parallel, Program, Snapshot
 from jaxsimp.imp.schedule import invoke_cost
 from jaxsimp.passes.inline import reason_to_be_whole
 from jaxsimp.reasons import Reason
-from jaxsimp.simp_ir import Block, Case, External, Fold, For, Function, Stmt, Update, Var, While, call_graph
+from jaxsimp.simp_ir import Blank, Block, Case, External, Fold, For, Function, Stmt, Update, Var, While, call_graph
 
 
 class Kind(Enum):
@@ -190,6 +190,8 @@ def _allocations(block: Block, is_per_thread: bool) -> Iterator[tuple[Alloc, boo
 def _reason(array: Var, maker: Stmt) -> Reason:
     if isinstance(maker, For):
         return array.reason or Reason.WHOLE_ROWS
+    if isinstance(maker, Blank):  # It exists only to be filled.
+        return array.reason or Reason.UPDATED
     is_history = isinstance(maker, Fold) and array in maker.outs[len(maker.args) :]
     return array.reason or (Reason.HISTORY if is_history else reason_to_be_whole(maker))
 
