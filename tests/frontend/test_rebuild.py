@@ -29,7 +29,8 @@ def test_printed_text_means_what_its_release_computed(path):
         args, consts, expected = (
             [values[key] for key in values if key.startswith(f"{path.stem}/{kind}")] for kind in ("arg", "const", "out")
         )
-    for got, want in zip(jax.jit(rebuild_function(read(path, consts)))(*args), expected, strict=True):
+    jaxpr = read(path, consts, threefry_partitionable=int(path.parent.name.split(".")[1]) >= 5)
+    for got, want in zip(jax.jit(rebuild_function(jaxpr))(*args), expected, strict=True):
         np.testing.assert_allclose(1 * np.asarray(got), 1 * want, rtol=1e-4, atol=1e-5, strict=True)
 
 
