@@ -6,6 +6,7 @@ and would put the results in memory that is fresh from the system.
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 from weakref import WeakSet
 
@@ -16,9 +17,11 @@ from jax._src.array import ArrayImpl
 from jax._src.config import debug_infs, debug_nans, disable_jit, trace_context
 from jax._src.random.prng import PRNGKeyArray
 
-from jaxsimp.interop.arrays import as_jax_array, default_sharding
+from jaxsimp.frontend.releases import blaming_an_unknown_release
 from jaxsimp.interop.primitive import compiled_for
 from jaxsimp.interop.tracing import REGISTRY, Function, Stager, are_large, parse_arguments
+from jaxsimp.runtime.ffi import with_urgent_errors
+from jaxsimp.runtime.jax_arrays import as_jax_array, default_placement
 from jaxsimp.runtime.signatures import describer
 
 MAX_SIGNATURES = 4096
@@ -34,7 +37,8 @@ class NumpyCalls:
 
     def __init__(self, plain: Any, staged: Any, stager: Stager) -> None:
         self._plain, self._staged, self._statics = plain, staged, stager.statics
-        self._describe, self._has_statics = describer(ArrayImpl), any(stager.statics)
+        self._describe, self._has_statics = describer(ArrayImpl, PRNGKeyArray), any(stager.statics)
+        self._generators: dict[int, Any] = {}  # Descriptions hold their addresses.
         self.cache_clear()
         util.register_cache(self, "jaxsimp.jit")
 
@@ -63,13 +67,14 @@ class NumpyCalls:
                 return self._eager(args, kwargs)
             if len(table) >= MAX_SIGNATURES:
                 table.clear()
-            run = table[key] = self._specialised(self._plain.trace(*args, **kwargs), leaves)
+            traced = self._plain.trace(*args, **kwargs)
+            with blaming_an_unknown_release():
+                run = table[key] = self._specialised(traced, leaves)
+            self._generators.update({id(leaf._impl): leaf._impl for leaf in leaves if type(leaf) is PRNGKeyArray})
         return run(*leaves)
 
     def _describe_slowly(self, leaf: Any) -> Any:
         """For what is no array, tracing will raise JAX's own error, which names the argument."""
-        if type(leaf) is PRNGKeyArray:
-            return leaf.dtype, leaf.shape
         try:
             return self._describe(leaf) or (type(leaf), jax.typeof(leaf))
         except TypeError:
@@ -83,7 +88,7 @@ class NumpyCalls:
         return _with_structure(self._flat_call(traced, leaves), traced.out_tree)
 
     def _flat_call(self, traced: Any, leaves: Sequence[Any]) -> Function:
-        run = compiled_for(traced.jaxpr).__call__
+        run = _unwrapping(compiled_for(traced.jaxpr).__call__, leaves, traced.jaxpr.in_avals)
         is_donated = traced._params["donated_invars"]
         places = [place for place, leaf in enumerate(leaves) if is_donated[place] and isinstance(leaf, jax.Array)]
         return _deleting(run, places) if places else run
@@ -96,7 +101,7 @@ class LargeCalls(NumpyCalls):
     is_forked = False
 
     def __init__(self, plain: Any, staged: Any, stager: Stager, route: Callable[[Function], None]) -> None:
-        super().__init__(plain, staged, stager)
+        super().__init__(plain, with_urgent_errors(staged), stager)
         self._stager, self._route = stager, route
         stager.watchers.add(self)
         self.everyone.add(self)
@@ -112,7 +117,7 @@ class LargeCalls(NumpyCalls):
         return _LEFT_TO_XLA
 
     def _specialised(self, traced: Any, leaves: Sequence[Any]) -> Function:
-        jaxpr, sharding, is_forked = traced.jaxpr, default_sharding(), self.is_forked
+        jaxpr, placement, is_forked = traced.jaxpr, default_placement(), self.is_forked
         if jaxpr in _taken_past_xla or (_gains_without_xla(traced, leaves) and not jaxpr.effects):
             _taken_past_xla.add(jaxpr)
             self._stager.meet_large_arrays()
@@ -120,7 +125,7 @@ class LargeCalls(NumpyCalls):
             if not self._stager.has_met_large_arrays:
                 self._route(self._staged)
             return _leave_to_xla
-        if not _is_on_one_cpu(jaxpr, sharding):
+        if not _is_on_one_cpu(jaxpr, *placement[1]):
             return _leave_to_xla
         arrays = [place for place, leaf in enumerate(leaves) if isinstance(leaf, jax.Array)]
         avals = jaxpr.out_avals
@@ -133,7 +138,7 @@ class LargeCalls(NumpyCalls):
                 compiled_calls.append(self._flat_call(traced, given))
             results = compiled_calls[0](*given)
             pairs = zip([results] if len(avals) == 1 else results, avals)
-            return traced.out_tree.unflatten([as_jax_array(result, aval, sharding) for result, aval in pairs])
+            return traced.out_tree.unflatten([as_jax_array(result, aval, placement) for result, aval in pairs])
 
         return call
 
@@ -160,9 +165,9 @@ def _gains_without_xla(traced: Any, leaves: Sequence[Any]) -> bool:
     return are_large(copied, count) or are_large(results, count, LARGE_RESULT_BYTES)
 
 
-def _is_on_one_cpu(jaxpr: Any, sharding: Any) -> bool:
+def _is_on_one_cpu(jaxpr: Any, device: Any) -> bool:
     is_plain = not jaxpr.is_high and all(type(aval) is core.ShapedArray for aval in jaxpr.out_avals)
-    return is_plain and jax.sharding.get_abstract_mesh().empty and sharding._device_assignment[0].platform == "cpu"
+    return is_plain and jax.sharding.get_abstract_mesh().empty and device.platform == "cpu"
 
 
 def _as_numpy(leaf: Any) -> Any:
@@ -176,6 +181,32 @@ def _with_structure(run: Function, structure: Any) -> Function:
     if count == 1:
         return lambda *leaves: unflatten((run(*leaves),))
     return lambda *leaves: unflatten(run(*leaves))
+
+
+def _unwrapper(leaf: Any, aval: Any) -> Function | None:
+    """What makes a leaf of this type into a NumPy array, as `jax.jit` would read it, if it is not one already."""
+    if type(leaf) is PRNGKeyArray:
+        return lambda key: np.asarray(key._base_array)
+    if type(leaf) is ArrayImpl:
+        return np.asarray
+    if isinstance(leaf, np.ndarray | np.generic):
+        wraps = leaf.dtype.kind in "iu" and leaf.dtype != aval.dtype
+        return (lambda integers: integers.astype(aval.dtype, order="C")) if wraps else None
+    is_scalar_subclass = isinstance(leaf, int | float | complex) and type(leaf) not in (bool, int, float, complex)
+    return partial(np.asarray, dtype=aval.dtype) if is_scalar_subclass else None
+
+
+def _unwrapping(run: Function, leaves: Sequence[Any], avals: Sequence[Any]) -> Function:
+    """With the types known, this is quicker than to let the entry point find them out."""
+    steps = [(place, unwrap) for place, unwrap in enumerate(map(_unwrapper, leaves, avals)) if unwrap]
+
+    def call(*leaves: Any) -> Any:
+        arrays = [*leaves]
+        for place, unwrap in steps:
+            arrays[place] = unwrap(arrays[place])
+        return run(*arrays)
+
+    return call if steps else run
 
 
 def _deleting(run: Function, places: Sequence[int]) -> Function:

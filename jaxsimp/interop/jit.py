@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial, update_wrapper
 from types import MethodType
 from typing import Any, overload
@@ -11,10 +11,13 @@ from weakref import ref
 import jax
 
 from jaxsimp.compiled import Compiled
-from jaxsimp.interop.direct import LargeCalls, NumpyCalls
+from jaxsimp.frontend.releases import blaming_an_unknown_release
 from jaxsimp.interop.portable import portable, stand_in
 from jaxsimp.interop.primitive import compiled_for
-from jaxsimp.interop.tracing import Function, Statics, stager_for
+
+with blaming_an_unknown_release():
+    from jaxsimp.interop.direct import LargeCalls, NumpyCalls
+    from jaxsimp.interop.tracing import Function, Statics, stager_for
 
 Numbers = int | Sequence[int] | None
 Names = str | Iterable[str] | None
@@ -30,6 +33,8 @@ class Jitted:
     __wrapped__: Function
 
     def __init__(self, function: Function, options: dict[str, Any]) -> None:
+        attributes = getattr(function, "__dict__", {})
+        vars(self).update((name, value) for name, value in attributes.items() if not hasattr(Jitted, name))
         update_wrapper(self, function, updated=())
         function, self._options = _usable_as_a_key(function), options
         stager = stager_for(function, Statics.of(function, options["static_argnums"], options["static_argnames"]))
@@ -130,6 +135,7 @@ def jit(
         "donate_argnames": donate_argnames,
         "numpy": numpy,
     }
+    options = {name: tuple(value) if isinstance(value, Iterator) else value for name, value in options.items()}
     if others:
         raise TypeError(f"jaxsimp.jit does not support {', '.join(others)}; its options are {', '.join(options)}")
     if fn is None:

@@ -11,12 +11,14 @@ from jaxlib.mlir.dialects import stablehlo as hlo
 
 from jaxsimp.compiled import Compiled
 from jaxsimp.errors import UnsupportedError
+from jaxsimp.frontend.releases import blaming_an_unknown_release
 from jaxsimp.interop.call import call_p
 from jaxsimp.interop.collectives import communicates, cut_at_collectives
 from jaxsimp.runtime.ffi import TARGET, publish
 
 
 def register_lowering(compiled_for: Callable[[Any], Compiled]) -> None:
+    @blaming_an_unknown_release()
     def lower(context: Any, *operands: Any, jaxpr: Any, **_: Any) -> Sequence[Any]:
         _refuse_other_destinations(context.module_context)
         if communicates(jaxpr):

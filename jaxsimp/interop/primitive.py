@@ -12,16 +12,16 @@ import numpy as np
 
 from jaxsimp.compiled import Compiled, compile
 from jaxsimp.errors import Error
-from jaxsimp.interop.arrays import as_jax_array, default_sharding
-from jaxsimp.interop.call import call_p
-from jaxsimp.interop.lowering import register_lowering
-from jaxsimp.interop.operands import as_operands, varying_alike
-from jaxsimp.interop.rebuild import needs_x64, rebuild_jaxpr
-from jaxsimp.interop.releases import blaming_an_unknown_release
+from jaxsimp.frontend.releases import blaming_an_unknown_release
+from jaxsimp.runtime.jax_arrays import as_jax_array, default_placement
 
 __all__ = ["bind_compiled", "call_p", "compiled_for"]
 
 with blaming_an_unknown_release():
+    from jaxsimp.interop.call import call_p
+    from jaxsimp.interop.lowering import register_lowering
+    from jaxsimp.interop.operands import as_operands, varying_alike
+    from jaxsimp.interop.rebuild import needs_x64, rebuild_jaxpr
     from jaxsimp.interop.transformations import register_rules
 
     register_rules()
@@ -62,8 +62,8 @@ def _run(*args: Any, jaxpr: Any, **_: Any) -> list[Any]:
         *(np.asarray(x, a.dtype) if isinstance(x, int | float | complex) else x for x, a in zip(args, jaxpr.in_avals))
     )
     results = [results] if len(jaxpr.out_avals) == 1 else results
-    sharding = default_sharding()
-    return [as_jax_array(result, aval, sharding) for result, aval in zip(results, jaxpr.out_avals)]
+    placement = default_placement()
+    return [as_jax_array(result, aval, placement) for result, aval in zip(results, jaxpr.out_avals)]
 
 
 call_p.def_impl(_run)

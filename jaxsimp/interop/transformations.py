@@ -8,12 +8,12 @@ import jax
 from jax._src.state.types import AbstractRef
 
 from jaxsimp.errors import UnsupportedError
+from jaxsimp.frontend.releases import blaming_an_unknown_release
 from jaxsimp.interop import differentiation, staging
 from jaxsimp.interop.call import call_p, inner_type
 from jaxsimp.interop.releases import (
     ad,
     batching,
-    blaming_an_unknown_release,
     checkify,
     core,
     discharge,

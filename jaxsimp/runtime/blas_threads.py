@@ -7,10 +7,9 @@ restored when the last such call ends.
 
 import ctypes
 import os
-import threading
-from functools import cache
 
 from jaxsimp.runtime.native import Module, Routine, install, static_words, words_at
+from jaxsimp.runtime.once import once
 from jaxsimp.simp_ir import External, Function, call_graph
 
 SMALLEST, LARGEST = 17 * 17, 2 * 512 * 512  # elements; below, LAPACK never uses threads, and above, they pay
@@ -22,19 +21,12 @@ _GETTERS_AND_SETTERS = {
     "openblas": ("openblas_get_num_threads", "openblas_set_num_threads"),
 }
 _LOCK, _CALLS, _USUAL_THREADS = range(3)  # the state, in words; the last is one for each library
-_making = threading.Lock()
 
 
 def has_mid_sized_matrices(function: Function) -> bool:
     calls = [stmt for each in call_graph(function) for stmt in each.body.walk() if type(stmt) is External]
     sizes = [arg.size for call in calls if not call.symbol.may_fail for arg in call.args if arg.ndim > 1]
     return SMALLEST <= max(sizes, default=0) <= LARGEST
-
-
-def count_calls_address() -> int:
-    """Of the routine that a call gives 1 when it starts, and -1 when it ends."""
-    with _making:
-        return _count_calls()
 
 
 def _libraries() -> list[list[int]]:
@@ -46,15 +38,17 @@ def _libraries() -> list[list[int]]:
     return [[ctypes.cast(function, ctypes.c_void_p).value or 0 for function in pair] for pair in pairs if all(pair)]
 
 
-@cache
-def _count_calls() -> int:
+@once
+def count_calls_address() -> int:
+    """Of the routine that a call gives 1 when it starts, and -1 when it ends."""
     module, libraries = Module(), _libraries()
     address, code = static_words(_USUAL_THREADS + len(libraries)), Routine(module, "count_calls", 1)
     (change,), state = code.args, code.constant(address)
     with code.holding(state):
         with code.when(state[_CALLS].equals(0)):
             for place, (get_threads, set_threads) in enumerate(libraries, _USUAL_THREADS):
-                state[place] = code.call(get_threads) & 0xFFFFFFFF
+                threads = code.call(get_threads)  # an `int`, which BLIS makes -1 if nobody has set it
+                state[place] = (threads & 0x7FFFFFFF) - (threads & 0x80000000)
                 code.call(set_threads, 1)
         state[_CALLS] += change
         with code.when(state[_CALLS].equals(0)):

@@ -6,12 +6,14 @@ it. Freed blocks therefore wait in a short list, newest first.
 
 import mmap
 import os
+from collections.abc import Callable
 
 from jaxsimp.runtime.native import WORD, Module, Routine, Variable, Word, libc, static_words, words_at
 
 KEPT_BYTES = 256 << 20
 KEPT_BLOCKS = 128
 HUGE_PAGE_BYTES = 4 << 20  # from here, ask for huge pages as NumPy does
+ROOM_ON_STACK = 384  # words
 _HEADER_BYTES = 64
 _SIZE, _NEXT = -1, -2  # words before a block
 
@@ -32,6 +34,29 @@ os.register_at_fork(after_in_child=_after_fork)
 def define_blocks(module: Module) -> tuple[Routine, Routine]:
     """`take(bytes)`, which gives a 64-byte aligned block or 0, and `give_back(block)`."""
     return _take(module), _give_back(module)
+
+
+class Room:
+    """Words for a routine's own use. A thread's stack may be small, so many come from the heap."""
+
+    def __init__(self, code: Routine, count: Word, give_up: Callable[[], None]) -> None:
+        """`give_up` writes the routine's end for when there is no memory."""
+        self._code, self._is_on_heap = code, count > ROOM_ON_STACK
+        place = Variable(code, code.stack(ROOM_ON_STACK))
+        with code.when(self._is_on_heap):
+            place.set(code.call(libc("malloc"), count * WORD))
+            with code.when(place.get().equals(0)):
+                give_up()
+        self.words = place.get()
+
+    def free(self) -> None:
+        with self._code.when(self._is_on_heap):
+            self._code.call(libc("free"), self.words)
+
+    def give(self, result: Word | int) -> None:
+        """Returns from the routine."""
+        self.free()
+        self._code.give(result)
 
 
 def ask_for_huge_pages(code: Routine, memory: Word, size: Word) -> None:

@@ -21,6 +21,7 @@ from jaxsimp.elements.values import EMPTY
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend.constants import numpy_dtype
 from jaxsimp.frontend.expansion import key_impl
+from jaxsimp.runtime.catching import catching
 
 _pending: dict[int, BaseException] = {}  # by thread; on one of XLA's, a `threading.local` lasts for one callback only
 
@@ -30,7 +31,7 @@ def link(callback: Callback) -> Callable[[], int]:
     if callback.function.value is None:
         raise UnsupportedError(f"{callback.primitive}: printing lost its Python function; compile the live jaxpr")
     signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * (1 + len(callback.operands) + len(callback.results)))
-    thunk = signature(partial(_run, callback))
+    thunk = signature(catching(partial(_run, callback), _fail))
     return lambda: ctypes.cast(thunk, ctypes.c_void_p).value or 0
 
 
@@ -42,14 +43,15 @@ def raise_pending() -> None:
 
 
 def _run(callback: Callback, token: int, *addresses: int) -> None:
-    try:
-        operands = [_operand(address, type) for address, type in zip(addresses, callback.operands)]
-        results = callback.function.value(*operands)
-        if callback.primitive != "debug_callback":
-            _write(callback, results, addresses[len(operands) :])
-    except BaseException as error:
-        _pending[threading.get_ident()] = error
-        ctypes.c_int32.from_address(token).value = 1
+    operands = [_operand(address, type) for address, type in zip(addresses, callback.operands)]
+    results = callback.function.value(*operands)
+    if callback.primitive != "debug_callback":
+        _write(callback, results, addresses[len(operands) :])
+
+
+def _fail(error: BaseException, token: int, *_: int) -> None:
+    ctypes.c_int32.from_address(token).value = 1
+    _pending[threading.get_ident()] = error
 
 
 def _memory(address: int, type: ArrayType) -> np.ndarray:

@@ -6,13 +6,12 @@ converts it or raises.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from math import prod
 from typing import Any, NoReturn
 
 import numpy as np
 
-from jaxsimp.runtime.blocks import define_blocks
+from jaxsimp.runtime.blocks import Room, define_blocks
 from jaxsimp.runtime.cpython import (
     ALIGNED,
     ARRAY_DATA,
@@ -31,13 +30,14 @@ from jaxsimp.runtime.cpython import (
 )
 from jaxsimp.runtime.launch import CALLBACK_FAILED, as_table, define_launch
 from jaxsimp.runtime.native import WORD, Module, Routine, Variable, Word, install
+from jaxsimp.runtime.once import once
 
 POOLED_RESULT_BYTES = 16384
 
 ArraySpec = tuple[np.dtype[Any], tuple[int, ...]]
 
 # The table of a kernel, in words: a header, and then an entry for each argument and each result.
-_RECORD, _NUM_ARGS, _NUM_RESULTS, _IS_BRIEF, _CONVERT, _FAIL, _HEADER = range(7)
+_RECORD, _NUM_ARGS, _NUM_RESULTS, _IS_BRIEF, _CONVERT, _FAIL, _LACK_MEMORY, _HEADER = range(8)
 _DESCR, _RANK, _SHAPE, _BYTES, _SCALAR_TYPE, _ENTRY = range(6)
 
 
@@ -48,21 +48,22 @@ def make_entry(
     is_brief: bool,
     convert: Callable[..., tuple[np.ndarray, ...] | list[Any]],
     fail: Callable[[], NoReturn],
+    lack_memory: Callable[[], NoReturn],
     keep_alive: object,
 ) -> Callable[..., Any]:
-    """`fail` runs after a callback has failed.
+    """`fail` runs after a callback or a signal's handler has raised, and `lack_memory` after an allocation has failed.
 
     `convert(*args)` gives a tuple of aligned row-major arrays of the right types, or else a list of the call's result.
     """
     shapes = [np.array(shape, np.int64) for _, shape in (*args, *results)]
-    words = [record.ctypes.data, len(args), len(results), is_brief, id(convert), id(fail)]
+    words = [record.ctypes.data, len(args), len(results), is_brief, id(convert), id(fail), id(lack_memory)]
     for (dtype, shape), dimensions in zip((*args, *results), shapes):
         scalar_type = id(dtype.type) if not shape and dtype.isbuiltin == 1 and dtype.kind in "biufc" else 0
         words += [id(dtype), len(shape), dimensions.ctypes.data, prod(shape) * dtype.itemsize, scalar_type]
-    return _maker()((as_table(words), record, shapes, args, results, convert, fail, keep_alive))
+    return _maker()((as_table(words), record, shapes, args, results, convert, fail, lack_memory, keep_alive))
 
 
-@cache
+@once
 def _maker() -> Callable[[object], Callable[..., Any]]:
     module = Module()
     blocks = define_blocks(module)
@@ -120,22 +121,24 @@ def _entry(module: Module, gather: Routine, run: Routine) -> None:
     code = Routine(module, "entry", 3)
     owner, args, count = code.args
     table = owner[TUPLE_ITEMS][ARRAY_DATA]
-    inputs, slots = code.stack(table[_NUM_ARGS]), code.stack(table[_NUM_ARGS])
-    with code.when(count.equals(table[_NUM_ARGS])), code.when(code.call(gather, table, args, inputs, slots)):
-        code.give(code.call(run, table, inputs))
+    num_args = table[_NUM_ARGS]
+    room = Room(code, num_args * 2 + table[_NUM_RESULTS], lambda: code.give(code.call(python("PyErr_NoMemory"))))
+    inputs, slots, outputs = (room.words + num_args * (part * WORD) for part in range(3))
+    with code.when(count.equals(num_args)), code.when(code.call(gather, table, args, inputs, slots)):
+        room.give(code.call(run, table, inputs, outputs))
     converted = code.call(python("PyObject_Vectorcall"), table[_CONVERT], args, count, 0)
     with code.when(converted.equals(0)):
-        code.give(0)
+        room.give(0)
 
     def finish(result: Word) -> None:
         code.call(python("Py_DecRef"), converted)
-        code.give(result)
+        room.give(result)
 
     with code.when(converted[TYPE].equals(id(list))):
         finish(code.call(python("PySequence_GetItem"), converted, 0))
     with code.count_to(count) as position:
         inputs[position] = converted[position + TUPLE_ITEMS][ARRAY_DATA]
-    finish(code.call(run, table, inputs))
+    finish(code.call(run, table, inputs, outputs))
 
 
 def _new_array(module: Module, take: Routine, give_back: Routine) -> Routine:
@@ -143,8 +146,8 @@ def _new_array(module: Module, take: Routine, give_back: Routine) -> Routine:
     release = Routine(module, "release", 1)
     release.give(release.call(give_back, release.call(python("PyCapsule_GetPointer"), release.args[0], 0)))
 
-    code = Routine(module, "new_array", 1)
-    (spec,) = code.args
+    code = Routine(module, "new_array", 2)
+    table, spec = code.args
 
     def array_at(data: Word | int, flags: int) -> Word:
         code.call(python("Py_IncRef"), spec[_DESCR])
@@ -155,7 +158,7 @@ def _new_array(module: Module, take: Routine, give_back: Routine) -> Routine:
         code.give(array_at(0, 0))
     block = code.call(take, spec[_BYTES])
     with code.when(block.equals(0)):
-        code.give(code.call(python("PyErr_NoMemory")))
+        code.give(code.call(python("PyObject_CallNoArgs"), table[_LACK_MEMORY]))
     capsule = code.call(python("PyCapsule_New"), block, 0, release)
     with code.when(capsule.equals(0)):
         code.call(give_back, block)
@@ -170,10 +173,10 @@ def _new_array(module: Module, take: Routine, give_back: Routine) -> Routine:
 
 
 def _run(module: Module, new_array: Routine, launch: Routine) -> Routine:
-    code = Routine(module, "run", 2)
-    table, inputs = code.args
+    code = Routine(module, "run", 3)
+    table, inputs, outputs = code.args
     num_args, num_results = table[_NUM_ARGS], table[_NUM_RESULTS]
-    outputs, results = code.stack(num_results), code.call(python("PyTuple_New"), num_results)
+    results = code.call(python("PyTuple_New"), num_results)
 
     def give_up() -> None:
         code.call(python("Py_DecRef"), results)
@@ -182,7 +185,7 @@ def _run(module: Module, new_array: Routine, launch: Routine) -> Routine:
     with code.when(results.equals(0)):
         code.give(0)
     with code.count_to(num_results) as position:
-        array = code.call(new_array, _spec(table, num_args + position))
+        array = code.call(new_array, table, _spec(table, num_args + position))
         with code.when(array.equals(0)):
             give_up()
         results[position + TUPLE_ITEMS] = array
@@ -194,11 +197,9 @@ def _run(module: Module, new_array: Routine, launch: Routine) -> Routine:
     status = code.call(launch, table[_RECORD], inputs, outputs)
     with code.when(thread_state.get()):
         code.call(python("PyEval_RestoreThread"), thread_state.get())
-    with code.when(status.equals(CALLBACK_FAILED)):
-        code.call(python("PyObject_CallNoArgs"), table[_FAIL])
-        give_up()
     with code.when(status):
-        code.call(python("PyErr_NoMemory"))
+        raiser = code.choose(status.equals(CALLBACK_FAILED), table[_FAIL], table[_LACK_MEMORY])
+        code.call(python("PyObject_CallNoArgs"), raiser)
         give_up()
 
     with code.when(num_results.differs_from(1)):

@@ -12,18 +12,19 @@ import threading
 import traceback
 from collections.abc import Callable
 from functools import cache
-from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 import jax
 
 from jaxsimp.runtime import ffi_api as api
-from jaxsimp.runtime.blocks import ask_for_huge_pages, define_blocks
+from jaxsimp.runtime.blocks import Room, ask_for_huge_pages, define_blocks
+from jaxsimp.runtime.catching import catching
 from jaxsimp.runtime.launch import OUT_OF_MEMORY, define_launch
 from jaxsimp.runtime.loader import Kernel, raise_callback_error
-from jaxsimp.runtime.native import WORD, Module, Routine, Word, install
+from jaxsimp.runtime.native import WORD, Module, Routine, Word, install, words_at
+from jaxsimp.runtime.once import once
 
 TARGET = "jaxsimp_call"
 
@@ -31,20 +32,37 @@ TARGET = "jaxsimp_call"
 _RECORD, _IS_RELEASED, _NUM_RESULTS, _RESULT_BYTES = range(4)
 
 _published: WeakValueDictionary[str, Kernel] = WeakValueDictionary()
-_in_use: dict[object, tuple[Any, Kernel]] = {}  # each state, with its kernel
+_in_use: dict[int, tuple[Any, Kernel]] = {}  # each state by its address, with its kernel
+_thunks: list[Any] = []
 _type_id = ctypes.c_int64(0)
 _publishing = threading.Lock()
+_urgent: dict[int, tuple[str, BaseException]] = {}  # by thread, the last that XLA's error hid, with XLA's message
+
+_NO_ANSWER = 1  # no error lies at this address
+_INTERRUPTED = api.filled(api.ErrorArgs, message=b"jaxsimp's handler was interrupted", errc=api.CANCELLED)
 
 
 def publish(kernel: Kernel) -> tuple[str, Kernel]:
     """The name to give the custom call as its only attribute, and the kernel to keep until XLA has loaded it."""
     name = os.urandom(32).hex() if kernel.has_callbacks else kernel.digest.hex()
+    _register()
     with _publishing:
-        _register()
         return name, _published.setdefault(name, kernel)
 
 
-@cache
+def with_urgent_errors(jitted: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a function that XLA runs raise `KeyboardInterrupt`, `SystemExit` or `MemoryError` as themselves."""
+    return catching(jitted, _raise_what_xla_hid)
+
+
+def _raise_what_xla_hid(error: BaseException, /, *args: Any, **kwargs: Any) -> NoReturn:
+    hidden = _urgent.pop(threading.get_ident(), None)
+    if hidden and hidden[0] in str(error):
+        raise hidden[1] from None
+    raise error
+
+
+@once
 def _register() -> Any:
     """Gives what XLA now points to."""
     _version()
@@ -85,19 +103,28 @@ def _error(frame: Any, code: int, message: str) -> Any:
     return frame.api[0].XLA_FFI_Error_Create(ctypes.byref(args))
 
 
-def _for_xla(function: Callable[[Any, int], Any]) -> Any:
-    """An exception becomes an error, which XLA raises as a `JaxRuntimeError`."""
+def _for_xla(function: Callable[[Any, int], Any]) -> int:
+    """The address of `void(answer, frame, detail)`, which puts an error or null in `answer`."""
 
-    def guarded(frame: Any, detail: int) -> Any:
-        try:
-            return function(frame[0], detail)
-        except BaseException as error:
-            return _error(frame[0], api.INTERNAL, "".join(traceback.format_exception(error)))
+    def run(answer: int, frame: Any, detail: int) -> None:
+        words_at(answer, 1)[0] = function(frame[0], detail) or 0
 
-    return ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.POINTER(api.CallFrame), ctypes.c_int64)(guarded)
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(api.CallFrame), ctypes.c_int64)
+    _thunks.append(signature(catching(run, _answer_with_error)))
+    return ctypes.cast(_thunks[-1], ctypes.c_void_p).value or 0
 
 
-@_for_xla
+def _answer_with_error(error: BaseException, answer: int, frame: Any, _: int) -> None:
+    """XLA raises it as a `JaxRuntimeError` or a `ValueError`."""
+    is_memory = isinstance(error, MemoryError)
+    if is_memory or not isinstance(error, Exception):
+        code, message = api.RESOURCE_EXHAUSTED if is_memory else api.CANCELLED, f"{type(error).__name__}: {error}"
+        _urgent[threading.get_ident()] = message, error
+    else:
+        code, message = api.INTERNAL, "".join(traceback.format_exception(error))
+    words_at(answer, 1)[0] = _error(frame[0], code, message)
+
+
 def _describe_handler(frame: Any, extension: int) -> None:
     metadata = api.MetadataExtension.from_address(extension).metadata[0]
     major, minor = _version()
@@ -105,7 +132,6 @@ def _describe_handler(frame: Any, extension: int) -> None:
     metadata.traits, metadata.state_type_id = 0, _type_id.value
 
 
-@_for_xla
 def _instantiate(frame: Any, _: int) -> Any:
     span = frame.attrs.attrs[0][0]
     kernel = _published.get(ctypes.string_at(span.ptr, span.len).decode())
@@ -113,19 +139,16 @@ def _instantiate(frame: Any, _: int) -> Any:
         problem = "this executable calls code that jaxsimp has not compiled in this process"
         return _error(frame, api.NOT_FOUND, f"{problem}; pickle the jitted function instead of the executable")
     _drop_released()
-    sizes = [prod(shape) * dtype.itemsize for dtype, shape in kernel.results]
+    sizes = kernel.result_bytes
     state = (ctypes.c_size_t * (_RESULT_BYTES + len(sizes)))(kernel.record.ctypes.data, 0, len(sizes), *sizes)
-    _in_use[object()] = state, kernel
+    _in_use[ctypes.addressof(state)] = state, kernel
     addresses = {"type_id": ctypes.addressof(_type_id), "state": ctypes.addressof(state)}
     args = api.filled(api.StateArgs, ctx=frame.ctx, stage=api.INSTANTIATE, **addresses)
     return frame.api[0].XLA_FFI_State_Set(ctypes.byref(args))
 
 
-@_for_xla
-def _report_failure(frame: Any, status: int) -> Any:
-    if status == OUT_OF_MEMORY:
-        return _error(frame, api.RESOURCE_EXHAUSTED, "jaxsimp cannot allocate the program's working memory")
-    raise_callback_error()
+def _lack_memory(_: Any, state: int) -> NoReturn:
+    _in_use[state][1].lack_memory()
 
 
 def _place(field: Any) -> int:
@@ -136,16 +159,24 @@ def _handler(module: Module, launch: Routine) -> None:
     code = Routine(module, "handler", 1)
     (frame,) = code.args
 
-    def leave_to(function: Any, detail: Word | int) -> None:
-        code.give(code.call(ctypes.cast(function, ctypes.c_void_p).value or 0, frame, detail))
+    def call_api(field: Any, args: Word | int) -> Word:
+        return code.call(frame[_place(api.CallFrame.api)][_place(field)], args)
 
-    def addresses(field: Any) -> Word:
-        buffers = frame + field.offset
-        count = buffers[_place(api.Args.size)]
-        data = code.stack(count)
-        with code.count_to(count) as position:
-            data[position] = buffers[_place(api.Args.args)][position][_place(api.Buffer.data)]
-        return data
+    def leave_to(function: Callable[[Any, int], Any], detail: Word | int) -> None:
+        answer = code.stack(1)
+        answer[0] = _NO_ANSWER
+        code.call(_for_xla(function), answer, frame, detail)
+        with code.when(answer[0].equals(_NO_ANSWER)):
+            code.give(call_api(api.Api.XLA_FFI_Error_Create, ctypes.addressof(_INTERRUPTED)))
+        code.give(answer[0])
+
+    def count(field: Any) -> Word:
+        return frame[_place(field) + _place(api.Args.size)]
+
+    def copy_addresses(field: Any, addresses: Word) -> None:
+        buffers = frame[_place(field) + _place(api.Args.args)]
+        with code.count_to(count(field)) as position:
+            addresses[position] = buffers[position][_place(api.Buffer.data)]
 
     extension = frame[_place(api.CallFrame.extension_start)]
     with code.when(extension), code.when(extension.int_at(_place(api.Extension.type)).equals(api.METADATA_EXTENSION)):
@@ -164,13 +195,20 @@ def _handler(module: Module, launch: Routine) -> None:
     }
     for name, value in given.items():
         query[_place(getattr(api.StateArgs, name))] = value
-    error = code.call(frame[_place(api.CallFrame.api)][_place(api.Api.XLA_FFI_State_Get)], query)
+    error = call_api(api.Api.XLA_FFI_State_Get, query)
     with code.when(error):
         code.give(error)
-    state, results = query[_place(api.StateArgs.state)], addresses(api.CallFrame.rets)
+    state, num_args = query[_place(api.StateArgs.state)], count(api.CallFrame.args)
+    room = Room(code, num_args + count(api.CallFrame.rets), lambda: leave_to(_lack_memory, state))
+    args, results = room.words, room.words + num_args * WORD
+    copy_addresses(api.CallFrame.args, args)
+    copy_addresses(api.CallFrame.rets, results)
     with code.count_to(state[_NUM_RESULTS]) as position:
         ask_for_huge_pages(code, results[position], state[position + _RESULT_BYTES])
-    status = code.call(launch, state[_RECORD], addresses(api.CallFrame.args), results)
+    status = code.call(launch, state[_RECORD], args, results)
+    room.free()
+    with code.when(status.equals(OUT_OF_MEMORY)):
+        leave_to(_lack_memory, state)
     with code.when(status):
-        leave_to(_report_failure, status)
+        leave_to(lambda *_: raise_callback_error(), 0)
     code.give(0)

@@ -10,14 +10,15 @@ from jaxsimp.errors import UnsupportedError
 OLDEST_VERSION, NEWEST_VERSION = (0, 3), (0, 6)
 METADATA_EXTENSION = 1
 INSTANTIATE = 0
-NOT_FOUND, RESOURCE_EXHAUSTED, INTERNAL = 5, 8, 13
+CANCELLED, NOT_FOUND, RESOURCE_EXHAUSTED, INTERNAL = 1, 5, 8, 13
 
 Function = CFUNCTYPE(c_void_p, c_void_p)  # takes a structure, and gives an error or null
 
 
 def agreed_version(header: Path) -> tuple[int, int]:
     """A later minor version only adds fields, and XLA itself refuses a handler that has become too old for it."""
-    numbers = re.findall(r"#define XLA_FFI_API_M(?:AJOR|INOR) (\d+)", header.read_text(encoding="utf-8"))
+    text = header.read_text(encoding="utf-8") if header.exists() else ""
+    numbers = re.findall(r"#define XLA_FFI_API_M(?:AJOR|INOR) (\d+)", text)
     version = tuple(map(int, numbers))
     if len(version) != 2 or version[0] != NEWEST_VERSION[0] or version < OLDEST_VERSION:
         known = " to ".join(f"{major}.{minor}" for major, minor in (OLDEST_VERSION, NEWEST_VERSION))

@@ -3,19 +3,19 @@
 import ctypes
 import os
 import threading
-from functools import cache
 
 from jaxsimp.llvm.float_mode import flushing_mode, usual_mode
 from jaxsimp.runtime import jit
 from jaxsimp.runtime.cpython import python
 from jaxsimp.runtime.native import WORD, Module, Routine, libc, static_words, words_at
+from jaxsimp.runtime.once import once
 
 INTERVAL_NANOSECONDS = 100_000_000  # waiting for the GIL may take 5 milliseconds
 
 _MAIN_THREAD, _NEXT_CHECK, _EXCEPTION = range(3)  # the state, in words; an exception takes three
 
 
-@cache
+@once
 def _state() -> int:
     state = static_words(_EXCEPTION + 3)
     words = words_at(state, 1)

@@ -1,9 +1,10 @@
 """Loads a kernel's image into this process, and makes a Python callable of it."""
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, NoReturn
 
-from jaxsimp.concrete import ArrayType, Jaxpr, is_key, key_tag
+from jaxsimp.concrete import ArrayType, Jaxpr, is_key
 from jaxsimp.effects import Callback
 from jaxsimp.fingerprint import Fingerprint
 from jaxsimp.runtime import jit
@@ -50,18 +51,26 @@ class Kernel:
         self.result_types = [*(x.type for x in jaxpr.outvars), *(x for x in self.input_types if x.is_ref)]
         self.result_types += [_TOKEN] * (image.num_results - len(self.result_types))
         self.args, self.results = (list(map(array_spec, types)) for types in (self.input_types, self.result_types))
+        self.result_bytes = [prod(shape) * dtype.itemsize for dtype, shape in self.results]
+
+    def lack_memory(self) -> NoReturn:
+        raise MemoryError(
+            f"cannot allocate the {sum(self.result_bytes):,} bytes of results and {self.scratch_bytes:,} bytes of "
+            "working memory that the program needs; its explain() lists the arrays"
+        )
 
 
 def python_callable(kernel: Kernel, jaxpr: Jaxpr, bind: Callable[..., Any]) -> Callable[..., Any]:
     """`bind` takes over a call that has a tracer among its arguments."""
     inputs, results, num_outputs = kernel.input_types, kernel.result_types, len(jaxpr.outvars)
     convert = Converter(inputs, bind)
-    call = make_entry(
-        kernel.record, kernel.args, kernel.results, kernel.is_brief, convert, raise_callback_error, kernel
-    )
-    if len(results) == num_outputs and not any(is_key(type_.dtype) for type_ in results):
+    raisers = raise_callback_error, kernel.lack_memory
+    call = make_entry(kernel.record, kernel.args, kernel.results, kernel.is_brief, convert, *raisers, kernel)
+    if any(is_key(type_.dtype) for type_ in results):
+        call = _with_keys(call, results)
+    if len(results) == num_outputs:
         return call
-    call = _with_jax_values(call, inputs, results, num_outputs)
+    call = _with_effects(call, inputs, results, num_outputs)
     if jaxpr.captured_refs:
         call = _with_captured_refs(call, len(inputs) - len(jaxpr.captured_refs), jaxpr.captured_refs)
     return lambda *args: (bind if any(map(is_tracer, args)) else call)(*args)
@@ -78,16 +87,31 @@ def _with_captured_refs(call: Callable[..., Any], num_args: int, refs: Sequence[
     return closure
 
 
-def _with_jax_values(
+def _with_keys(entry: Callable[..., Any], results: Sequence[ArrayType]) -> Callable[..., Any]:
+    """Makes JAX's keys of the results that are their words."""
+    from jaxsimp.runtime.jax_arrays import key_maker
+
+    makers = [(position, key_maker(type_)) for position, type_ in enumerate(results) if is_key(type_.dtype)]
+    if len(results) == 1:
+        ((_, make_only),) = makers
+        return lambda *args: make_only(entry(*args))
+
+    def call(*args: Any) -> tuple[Any, ...]:
+        values = [*entry(*args)]
+        for position, make in makers:
+            values[position] = make(values[position])
+        return tuple(values)
+
+    return call
+
+
+def _with_effects(
     entry: Callable[..., Any], inputs: Sequence[ArrayType], results: Sequence[ArrayType], num_outputs: int
 ) -> Callable[..., Any]:
-    """Wraps keys, writes refs back and drops the token."""
+    """Writes refs back and drops the token."""
     import jax
 
-    from jaxsimp.frontend.expansion import key_impl
-
     refs = [position for position, type_ in enumerate(inputs) if type_.is_ref]
-    impls = [key_impl(key_tag(type_.dtype)) if is_key(type_.dtype) else None for type_ in results]
 
     def call(*args: Any) -> Any:
         for position in refs:
@@ -96,8 +120,7 @@ def _with_jax_values(
                 raise TypeError(f"argument {position} is a {given}, but the program takes {inputs[position]}")
         if len(args) == len(inputs) and len({id(args[position]) for position in refs}) < len(refs):
             raise ValueError("a ref is passed twice, or is both passed and closed over")
-        arrays = entry(*args) if len(results) != 1 else (entry(*args),)
-        values = [jax.random.wrap_key_data(array, impl=impl) if impl else array for array, impl in zip(arrays, impls)]
+        values = entry(*args) if len(results) != 1 else (entry(*args),)
         for position, value in zip(refs, values[num_outputs:]):
             args[position][...] = value
         return values[0] if num_outputs == 1 else tuple(values[:num_outputs])

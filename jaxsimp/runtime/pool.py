@@ -16,6 +16,7 @@ from jaxsimp.llvm.float_mode import flushing_mode
 from jaxsimp.runtime import jit
 from jaxsimp.runtime.interrupts import define_check_signals
 from jaxsimp.runtime.native import WORD, Module, Routine, Variable, Word, install_all, libc, static_words
+from jaxsimp.runtime.once import once
 
 MAX_THREADS = 1024
 CHUNKS_PER_THREAD = 4
@@ -44,7 +45,7 @@ def num_threads() -> int:
     return int(setting)
 
 
-@cache
+@once
 def runtime_addresses() -> tuple[int, ...]:
     """Of `parallel_for` and `poll`, with which each kernel's environment starts."""
     threads = num_threads()

@@ -1,10 +1,11 @@
 """Describes the types and shapes of a call's arguments in a tenth of a microsecond, for use as a key."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
+from jaxsimp.runtime.blocks import Room
 from jaxsimp.runtime.cpython import (
     ARRAY_DESCR,
     ARRAY_RANK,
@@ -16,68 +17,88 @@ from jaxsimp.runtime.cpython import (
     python,
 )
 from jaxsimp.runtime.native import WORD, Module, Routine, Variable, Word, install
+from jaxsimp.runtime.once import once
 
-MAX_WORDS = 8192  # in a description, which is put together on the stack
 _MAX_RANK = 64
-_SCALAR_TYPES = frozenset({bool, int, float, complex, *np.sctypeDict.values()})
-_AVAL, *_FIELDS = "aval", "dtype", "shape", "weak_type"  # The code holds their addresses.
+_MAX_WORDS = _MAX_RANK + 5  # for one argument
+_SCALAR_TYPES = tuple(dict.fromkeys([bool, int, float, complex, *np.sctypeDict.values()]))
+# The code holds their addresses.
+_ATTRIBUTES = {name: name for name in ("aval", "dtype", "shape", "weak_type", "_impl", "_base_array")}
 
 
-@cache
-def describer(jax_array: type) -> Callable[..., bytes | None]:
-    """Makes a function of NumPy arrays, scalars and `jax_array`s, which gives None if it meets anything else.
+@once
+def describer(jax_array: type, key_array: type) -> Callable[..., bytes | None]:
+    """Makes a function of NumPy arrays, scalars and the two given types, which gives None if it meets anything else.
 
-    Equal descriptions mean equal dtypes, shapes and weakness. A dtype is known by its class, which is never freed.
+    Equal descriptions mean equal dtypes, shapes and weakness. A dtype is known by its class, which is never freed. A
+    key's generator is known by its address, so whoever keeps the description must keep the generator too.
     """
     module = Module()
+    describe_one = _describe_one(module, jax_array, key_array)
     code = Routine(module, "describe", 3)
     _, args, count = code.args
-    words, length = code.stack(MAX_WORDS + _MAX_RANK + 4), Variable(code, 0)
-
-    def append(*values: Word) -> None:
-        for value in values:
-            words[length.get()] = value
-            length.set(length.get() + 1)
-
-    def refuse() -> None:
-        code.call(python("Py_IncRef"), id(None))
-        code.give(id(None))
-
+    room = Room(code, count * _MAX_WORDS, lambda: code.give(code.call(python("PyErr_NoMemory"))))
+    end = Variable(code, room.words)
     with code.count_to(count) as position:
-        arg, start = args[position], length.get()
-        kind = arg[TYPE]
-        with code.when(kind.equals(id(np.ndarray))):
-            append(kind, arg[ARRAY_DESCR][TYPE], rank := arg.int_at(ARRAY_RANK))
-            with code.count_to(rank) as axis:
-                append(arg[ARRAY_SHAPE][axis])
-        with code.when(kind.equals(id(jax_array))):
-            append(kind)
-            _describe_aval(code, arg, append, refuse)
-        with code.when(length.get().equals(start)), code.when(_is_scalar(kind)):
-            append(kind)
-        with code.when(length.get().equals(start) | (length.get() > MAX_WORDS)):
-            refuse()
-    code.give(code.call(python("PyBytes_FromStringAndSize"), words, length.get() * WORD))
-    return builtin_maker(b"describe", install(module, "describe"))(jax_array)
+        end.set(code.call(describe_one, args[position], end.get()))
+        with code.when(end.get().equals(0)):
+            code.call(python("PyErr_Clear"))
+            code.call(python("Py_IncRef"), id(None))
+            room.give(id(None))
+    room.give(code.call(python("PyBytes_FromStringAndSize"), room.words, end.get() - room.words))
+    return builtin_maker(b"describe", install(module, "describe"))((jax_array, key_array))
 
 
-def _is_scalar(kind: Word) -> Word:
-    return sum((kind.equals(id(each)) for each in _SCALAR_TYPES), kind.code.constant(0))
-
-
-def _describe_aval(code: Routine, array: Word, append: Callable[..., None], refuse: Callable[[], None]) -> None:
-    def attribute(owner: Word, name: str) -> Word:
-        """The reference is borrowed from the array, or from the `aval` that it keeps."""
-        value = code.call(python("PyObject_GetAttr"), owner, id(name))
-        with code.when(value.equals(0)):
+def _describe_one(module: Module, jax_array: type, key_array: type) -> Routine:
+    """Writes an argument's description at `start`. Gives where it ends, or 0."""
+    describe_aval = _describe_aval(module)
+    code = Routine(module, "describe_one", 2)
+    arg, start = code.args
+    start[0] = kind = arg[TYPE]
+    with code.when(kind.equals(id(np.ndarray))):
+        start[1], start[2] = arg[ARRAY_DESCR][TYPE], (rank := arg.int_at(ARRAY_RANK))
+        with code.when(rank > _MAX_RANK):
             code.give(0)
-        code.call(python("Py_DecRef"), value)
-        return value
+        with code.count_to(rank) as axis:
+            start[axis + 3] = arg[ARRAY_SHAPE][axis]
+        code.give(start + (rank + 3) * WORD)
+    with code.when(kind.equals(id(jax_array))):
+        code.give(code.call(describe_aval, arg, start + WORD))
+    end = Variable(code, 0)
+    with code.when(kind.equals(id(key_array))):
+        with _attribute(arg, "_impl") as generator, _attribute(arg, "_base_array") as words:
+            start[1] = generator
+            end.set(code.call(describe_aval, words, start + 2 * WORD))
+        code.give(end.get())
+    is_scalar = sum((kind.equals(id(each)) for each in _SCALAR_TYPES), code.constant(0))
+    code.give(code.choose(is_scalar, start + WORD, 0))
+    return code
 
-    aval = attribute(array, _AVAL)
-    dtype, shape, weak_type = (attribute(aval, name) for name in _FIELDS)
-    with code.when(shape[TYPE].differs_from(id(tuple)) | (shape[TUPLE_SIZE] > _MAX_RANK)):
-        refuse()
-    append(dtype[TYPE], weak_type, shape[TUPLE_SIZE])
-    with code.count_to(shape[TUPLE_SIZE]) as axis:
-        append(code.call(python("PyLong_AsSsize_t"), shape[axis + TUPLE_ITEMS]))
+
+def _describe_aval(module: Module) -> Routine:
+    code = Routine(module, "describe_aval", 2)
+    (array, start), end = code.args, Variable(code, 0)
+    with (
+        _attribute(array, "aval") as aval,
+        _attribute(aval, "dtype") as dtype,
+        _attribute(aval, "weak_type") as weak_type,
+        _attribute(aval, "shape") as shape,
+        code.when(shape[TYPE].equals(id(tuple))),
+        code.when((rank := shape[TUPLE_SIZE]) <= _MAX_RANK),
+    ):
+        start[0], start[1], start[2] = dtype[TYPE], weak_type, rank
+        with code.count_to(rank) as axis:
+            start[axis + 3] = code.call(python("PyLong_AsSsize_t"), shape[axis + TUPLE_ITEMS])
+        end.set(start + (rank + 3) * WORD)
+    code.give(end.get())
+    return code
+
+
+@contextmanager
+def _attribute(owner: Word, name: str) -> Iterator[Word]:
+    """The body runs only if there is such an attribute, and must not return."""
+    code = owner.code
+    value = code.call(python("PyObject_GetAttr"), owner, id(_ATTRIBUTES[name]))
+    with code.when(value):
+        yield value
+        code.call(python("Py_DecRef"), value)

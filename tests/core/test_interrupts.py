@@ -36,7 +36,8 @@ def test_ctrl_c_stops_an_endless_loop_on_any_thread_and_leaves_the_function_usab
     script = """
     scalar_cases = [(function, np.float32(-1), 0) for function in (settle, nested, long_scan)]
     for function, endless, expected in [*scalar_cases, *((settle_each, with_one_endless(k), 1) for k in (0, 199_999))]:
-        for f in (jaxsimp.compile(jax.make_jaxpr(function)(endless)), jaxsimp.jit(function, numpy=True)):
+        direct = jaxsimp.jit(function, numpy=True)
+        for f in (direct.trace(endless), direct, jaxsimp.jit(function)):
             assert np.all(f(endless * 0) == expected)
             try:
                 interrupt_soon()
@@ -44,7 +45,31 @@ def test_ctrl_c_stops_an_endless_loop_on_any_thread_and_leaves_the_function_usab
             except KeyboardInterrupt:
                 print(np.all(f(endless * 0) == expected))
     """
-    assert run_python(SETUP + script, JAXSIMP_NUM_THREADS=threads).split() == ["True"] * 10
+    assert run_python(SETUP + script, JAXSIMP_NUM_THREADS=threads).split() == ["True"] * 15
+
+
+def test_ctrl_c_on_the_way_into_python_is_not_lost():
+    """The signal comes while native code runs, so its handler runs just as a callback begins."""
+    script = """
+    def then_call_back(x):
+        y = lax.fori_loop(0, 3 * 10**8, lambda i, y: y * 3 + i, x)  # too simple a step to look for signals
+        return jax.pure_callback(lambda y: np.int32(42), y, y)
+
+    def interrupted(action):
+        try:
+            return action()
+        except KeyboardInterrupt:
+            return "interrupted"
+
+    signal.signal(signal.SIGPROF, signal.default_int_handler)
+    direct = jaxsimp.jit(then_call_back, numpy=True)
+    for f in (direct.trace(1), jaxsimp.jit(then_call_back)):
+        f(1)
+        signal.setitimer(signal.ITIMER_PROF, 0.03)
+        print(interrupted(lambda: f(1)))
+    print(direct(1))
+    """
+    assert run_python(SETUP + script).split() == ["interrupted", "interrupted", "42"]
 
 
 def test_a_handler_that_does_not_raise_lets_the_call_finish():

@@ -1,6 +1,7 @@
 """The pool, callers on many threads, re-entrancy and fork. What depends on a fresh process gets one."""
 
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -10,6 +11,8 @@ import pytest
 from harness import compile_function
 from jax import lax
 from support import run_python
+
+from jaxsimp.runtime.once import once
 
 ROW_SUMS = """{ lambda ; a:i32[600,700]. let
     b:i32[600,700] = mul a a
@@ -75,6 +78,34 @@ with ThreadPoolExecutor(6) as pool:
     print(all(pool.map(lambda _: is_right(jaxsimp.compile(text)), range(12))))
 """
     assert run_python(PRELUDE + script, JAXSIMP_NUM_THREADS="3").strip() == "True"
+
+
+def test_threads_that_race_share_what_is_made_once():
+    made = []
+
+    @once
+    def make():
+        made.append(object())
+        time.sleep(0.05)
+        return made[-1]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert {*pool.map(lambda _: make(), range(4))} == {*made} and len(made) == 1
+
+
+def test_a_forked_child_does_not_wait_for_what_its_parent_was_making():
+    script = """
+from jaxsimp.runtime.once import once
+started, done = threading.Event(), threading.Event()
+threading.Thread(target=once(lambda: (started.set(), done.wait()))).start()
+started.wait()
+if (child := os.fork()) == 0:
+    signal.alarm(15)
+    os._exit(0 if is_right(jaxsimp.compile(text)) else 1)
+done.set()
+print(os.waitpid(child, 0)[1])
+"""
+    assert run_python(PRELUDE + script).strip() == "0"
 
 
 def test_many_threads_compile_programs_that_share_maths_functions():

@@ -20,6 +20,7 @@ from jaxsimp.runtime import ffi_api
 
 X = np.linspace(0.1, 1, 6, dtype=np.float32)
 HEADER = Path(jax.ffi.include_dir(), "xla", "ffi", "api", "c_api.h")
+ERROR_CODES = "CANCELLED", "NOT_FOUND", "RESOURCE_EXHAUSTED", "INTERNAL"
 
 
 def inside(function):
@@ -168,6 +169,11 @@ def test_an_unknown_version_is_refused(tmp_path, major, minor):
         ffi_api.agreed_version(header)
 
 
+def test_a_missing_header_is_an_unknown_version(tmp_path):
+    with pytest.raises(jaxsimp.UnsupportedError, match="version unknown of XLA's FFI"):
+        ffi_api.agreed_version(tmp_path / "c_api.h")
+
+
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_the_layouts_are_those_of_the_header():
     structures = [each for each in vars(ffi_api).values() if getattr(each, "__base__", None) is ctypes.Structure]
@@ -183,7 +189,7 @@ def test_the_layouts_are_those_of_the_header():
         "offsetof(XLA_FFI_Rets, rets) == offsetof(XLA_FFI_Args, args)",
         f"XLA_FFI_Extension_Metadata == {ffi_api.METADATA_EXTENSION}",
         f"XLA_FFI_ExecutionStage_INSTANTIATE == {ffi_api.INSTANTIATE}",
-        *(f"XLA_FFI_Error_Code_{name} == {getattr(ffi_api, name)}" for name in ("NOT_FOUND", "RESOURCE_EXHAUSTED")),
+        *(f"XLA_FFI_Error_Code_{name} == {getattr(ffi_api, name)}" for name in ERROR_CODES),
     ]
     source = HEADER.read_text().replace("XLA_FFI_Extension_Base", "XLA_FFI_InternalExtension")  # its name before 0.6
     source += "".join(f'_Static_assert({claim}, "{claim}");' for claim in claims)

@@ -1,8 +1,10 @@
 """`jaxsimp.jit` behaves as `jax.jit` does, on each of its routes."""
 
 import dataclasses
+import enum
 import gc
 import inspect
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -133,6 +135,46 @@ def test_keys(jit, x):
     ours = jit(f)
     for key in (jax.random.key(1), jax.random.key(2, impl="rbg"), jax.random.PRNGKey(3)):
         assert_same(ours(key, x), jax.jit(f)(key, x))
+
+
+def test_keys_differ_by_generator_and_shape_and_results_are_whole_keys(jit):
+    ours = jit(lambda key: key.ravel()[::-1])
+    for impl in ("threefry2x32", "rbg", "unsafe_rbg") * 2:
+        for key in (one := jax.random.key(1, impl=impl), jax.random.split(one, 3)):
+            got, want = ours(key), key.ravel()[::-1]
+            assert_same((got, jax.random.bits(got[0])), (want, jax.random.bits(want[0])))
+            assert vars(got).keys() == vars(want).keys() and not got.committed
+
+
+def test_wide_integers_wrap_and_subclasses_of_scalars_pass(jit, x):
+    wide, count = np.full(x.shape, 2**40 + 1), enum.IntEnum("Count", "ONE TWO").TWO
+    ours, theirs = (each(lambda a, b, c: a * b + c) for each in (jit, jax.jit))
+    assert_same(ours(wide, count, wide[0]), theirs(wide, count, wide[0]))
+
+
+def test_attributes_are_kept_and_options_may_be_iterators(jit):
+    def f(x):
+        return x + 1
+
+    f.extra, given = 3, jnp.array(X)
+    ours = jit(f, donate_argnames=iter(["x"]))
+    assert_same(ours(given), X + 1)
+    assert ours.extra == 3 and given.is_deleted()
+
+
+def test_calls_leak_no_references(jit):
+    key, array, failing = jax.random.key(0), jnp.array(X), jit(lambda x: x + "text")
+    f, watched = jit(lambda key, *xs: (key, sum(xs))), (key, key._impl, key._base_array, array, array.aval, X)
+
+    def counts_after_calls():
+        for _ in range(5):
+            f(key, *[array, X] * 9)
+            with pytest.raises(TypeError):
+                failing(X)
+        gc.collect()
+        return list(map(sys.getrefcount, watched))
+
+    assert counts_after_calls() == counts_after_calls()
 
 
 def test_one_compile_and_one_trace_for_each_signature(jit, compiles):

@@ -1,0 +1,26 @@
+"""The releases of JAX whose private parts jaxsimp is written for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import jax
+
+from jaxsimp.errors import Error, UnsupportedError
+
+KNOWN = ((0, 10), (0, 12))
+RELEASE = jax.__version_info__[:2]
+
+
+@contextmanager
+def blaming_an_unknown_release() -> Iterator[None]:
+    """Another release may well work, so it is refused only once something has failed on it."""
+    try:
+        yield
+    except Exception as error:
+        if RELEASE in KNOWN or isinstance(error, Error | MemoryError):
+            raise
+        known = " and ".join(f"{major}.{minor}" for major, minor in KNOWN)
+        raise UnsupportedError(
+            f"jaxsimp is written for jax {known}, and failed on jax {jax.__version__} with "
+            f"{type(error).__name__}: {error}"
+        ) from error

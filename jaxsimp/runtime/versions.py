@@ -1,0 +1,16 @@
+"""The runtime calls into CPython and into llvmlite's C library, so with others it would crash rather than raise."""
+
+import sys
+
+import llvmlite
+
+from jaxsimp.errors import UnsupportedError
+
+KNOWN_LLVMLITE = ("0", "50")
+
+
+def require_known_versions() -> None:
+    if sys.implementation.name != "cpython" or sys.maxsize < 2**32:
+        raise UnsupportedError(f"jaxsimp needs a 64-bit CPython, but this is {sys.implementation.name} {sys.version}")
+    if tuple(llvmlite.__version__.split(".")[:2]) != KNOWN_LLVMLITE:
+        raise UnsupportedError(f"jaxsimp needs llvmlite {'.'.join(KNOWN_LLVMLITE)}, but found {llvmlite.__version__}")
