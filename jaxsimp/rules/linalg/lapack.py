@@ -98,6 +98,8 @@ def _pass(arg: Any) -> Atom:
             raise UnsupportedError(f"the matrix is too large for LAPACK's 32-bit integers, which cannot hold {arg}")
         case int():
             return const(arg, I32)
+        case Output(shape=(length,)) if length > I32.hi:  # LAPACK counts along it, though it is not told the length.
+            return _pass(length)
         case Output():
             return blank(arg.dtype, (*arg.shape, 2) if arg.is_complex else arg.shape)
         case Overwritten():

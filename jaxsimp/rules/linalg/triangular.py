@@ -18,6 +18,7 @@ from jaxsimp.rules.lines import real_and_complex_rule
 from jaxsimp.simp_ir import Atom
 
 _LARGEST_GENERATED = 24  # LAPACK is faster from about here.
+_LARGEST_PACKED = 46340  # LAPACK works out `n * (n + 1)` in 32 bits.
 
 
 @real_and_complex_rule("triangular_solve")
@@ -56,7 +57,8 @@ def triangular_solve(
         (x,) = lapack.call("tfsm", a, *options, columns, rows, number_like(a, 1), half, lapack.Overwritten(b), columns)
         return x
 
-    solve = generated if n <= _LARGEST_GENERATED else for_vector if rows * columns == n else for_matrix
+    for_large = for_vector if rows * columns == n else for_matrix if n <= _LARGEST_PACKED else generated
+    solve = generated if n <= _LARGEST_GENERATED else for_large
     return each_matrix(batch, solve, conjugated(a) if conjugate_a else a, b)
 
 
