@@ -94,7 +94,7 @@ def _bind(compiled: Callable[[], Any], *args: Any) -> Any:
 
 def _build(stages: Stages, source: Fingerprint) -> Image:
     limits_blas = has_mid_sized_matrices(stages.optimized())
-    return make_image(stages.objects(), stages.module(), stages.program(), limits_blas, source)
+    return make_image(stages.code(), stages.module(), stages.program(), limits_blas, source)
 
 
 @collector_paused()

@@ -10,8 +10,7 @@ from jaxsimp.imp.ir import Program
 from jaxsimp.imp.program import to_program
 from jaxsimp.lower_llvm import Module, lower
 from jaxsimp.passes import optimize
-from jaxsimp.runtime import jit
-from jaxsimp.runtime.pool import num_threads
+from jaxsimp.runtime.machine_code import MachineCode, machine_code
 from jaxsimp.simp_ir import Function
 from jaxsimp.target import Target
 from jaxsimp.to_simp import to_simp
@@ -50,5 +49,5 @@ class Stages:
     def module(self) -> Module:
         return self._stage("writing LLVM IR", lower, self.program)
 
-    def objects(self) -> tuple[bytes, ...]:
-        return self._stage("making machine code", jit.to_objects, lambda: self.module().text.parts(num_threads()))
+    def code(self) -> MachineCode:
+        return self._stage("making machine code", machine_code, self.module)

@@ -31,7 +31,7 @@ class Report(str):
 def explain(jaxpr: Jaxpr, stages: Stages, limit: int | None, was_cached: bool) -> Report:
     if limit is not None and index(limit) < 1:
         raise ValueError(f"limit must be at least 1, or None for everything, not {limit}")
-    stages.objects()
+    stages.code()
     loops, arrays = find_loops(stages.program()), find_arrays(stages.program(), stages.optimized())
     writer = _Writer(limit, may_read_files=not jaxpr.may_be_edited)
     sections = [writer.loops(loops), writer.arrays(arrays), _memory(jaxpr, stages), _times(stages, was_cached)]

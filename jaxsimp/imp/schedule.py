@@ -17,6 +17,7 @@ from jaxsimp.target import Target
 THREADED_COST = 24_000  # in instructions: about 3 microseconds, several times what handing out the work takes
 LONG_TASK_COST = 10 * THREADED_COST  # from here, two threads gain more than a wider vector
 ENOUGH_TASKS = 8
+SHORT_BODY, LONG_TERM = 40, 14  # in statements
 HOT_WORK = 500_000  # from here, a loop is worth longer code and so a longer compile
 SMALL_PROBLEM = 8192  # elements in the largest operand of a library call
 LANE_MEMORY_BYTES = 256 * 1024  # a vector's worth of local arrays should stay in the second-level cache
@@ -141,6 +142,11 @@ class _VectorLoop:
         # Spills cost less than the waits that they avoid, up to about three times the registers that there are.
         most = min(3 * self.target.vector_registers // max(pressure, 1), (900 if is_hot else 120) // max(length, 1))
         most = min(most, 8 if length < 12 and any(loop.outs for loop in loops) else 4)
+        # The CPU itself overlaps the iterations of a short body, and those of a reduction with long terms.
+        if not loops and not self.loop.outs and length <= SHORT_BODY:
+            most = min(most, 2)
+        if loops and all(type(loop) is For and len(loop.body.stmts) >= LONG_TERM for loop in loops):
+            most = 1
         if accumulators := max(len(loop.outs) for loop in (self.loop, *loops)):
             most = min(most, self.target.vector_registers * 3 // 4 // accumulators)
         if self.local_bytes * self.native * most > LANE_MEMORY_BYTES // 16 or self._is_mostly_shuffles():

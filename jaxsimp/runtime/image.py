@@ -10,12 +10,11 @@ import numpy as np
 
 from jaxsimp.fingerprint import Fingerprint
 from jaxsimp.imp.ir import Program
-from jaxsimp.lower_llvm import Linked, Module, Routine, lower_routine
+from jaxsimp.lower_llvm import Linked, Module, Routine
 from jaxsimp.rules.linalg import lapack
-from jaxsimp.runtime import cache as disk
 from jaxsimp.runtime import jit
+from jaxsimp.runtime.machine_code import MachineCode
 from jaxsimp.simp_ir import Symbol
-from jaxsimp.target import Target
 
 Link = tuple[str, Any]  # a kind, and what `resolve` needs for that kind
 
@@ -37,15 +36,13 @@ class Image(NamedTuple):
         return Image(*marshal.loads(data))
 
 
-def make_image(
-    objects: tuple[bytes, ...], module: Module, program: Program, limits_blas: bool, source: Fingerprint
-) -> Image:
+def make_image(code: MachineCode, module: Module, program: Program, limits_blas: bool, source: Fingerprint) -> Image:
     """The program's own constants and callbacks are not copied, but named by their places in `source`."""
     constants = {(array.ctypes.data, array.nbytes): place for place, array in enumerate(source.arrays)}
 
     def link(item: Linked) -> Link:
         if isinstance(item, Routine):
-            return "routine", _routine_code(item, module.text.target)
+            return "routine", code.routines[item]
         if isinstance(item, Symbol):
             return ("callback", source.callbacks.index(item)) if item.may_fail else ("lapack", item.name)
         place = constants.get((item.value.ctypes.data, item.value.nbytes))
@@ -53,8 +50,8 @@ def make_image(
         return ("constant", place) if is_own else ("table", item.value.tobytes())
 
     memory, num_results = program.memory, len(program.function.body.params) - program.num_args
-    links = tuple(map(link, module.environment))
-    return Image(objects, links, memory.shared_bytes, memory.worker_bytes, num_results, program.is_brief, limits_blas)
+    links, sizes = tuple(map(link, module.environment)), (memory.shared_bytes, memory.worker_bytes, num_results)
+    return Image(code.objects, links, *sizes, program.is_brief, limits_blas)
 
 
 def resolve(link: Link, source: Fingerprint) -> tuple[int, object]:
@@ -68,12 +65,6 @@ def resolve(link: Link, source: Fingerprint) -> tuple[int, object]:
         return source.callbacks[detail].address(), source.callbacks[detail]
     array = np.ascontiguousarray(source.arrays[detail]) if kind == "constant" else np.frombuffer(detail, np.uint8)
     return array.ctypes.data, array
-
-
-@cache
-def _routine_code(routine: Routine, target: Target) -> bytes:
-    text = lower_routine(routine, target)
-    return disk.fetch(disk.key_for(text.encode(), target), lambda: jit.to_object(text, target))
 
 
 @cache

@@ -42,7 +42,7 @@ def machine(target: Target, number: int = 0) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     architecture = llvm.Target.from_triple(target.triple)
-    return architecture.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+    return architecture.create_target_machine(target.cpu, target.features, opt=1, reloc="pic", codemodel="small")
 
 
 @lru_cache(maxsize=1)

@@ -10,7 +10,7 @@ from support import AVX2, as_list, compile_for, concrete
 
 from jaxsimp.cost import trip_count
 from jaxsimp.imp.bufferize import bufferize
-from jaxsimp.imp.ir import Store
+from jaxsimp.imp.ir import Lanes, Store
 from jaxsimp.imp.program import to_program
 from jaxsimp.passes import optimize
 from jaxsimp.passes.prune import prune
@@ -143,4 +143,4 @@ def test_a_convolutional_layer_runs_an_image_at_a_time_and_is_still_tiled():
     x = normal(8, 20, 20, 8)
     function = optimized(layer, x, normal(3, 3, 8, 16))
     assert [loop[:2] for loop in loops(function.body)] == [(For, 8)] and scratch_bytes(function) < x.nbytes
-    assert "lanes" in str(to_program(function, AVX2).loops)
+    assert Lanes in map(type, to_program(function, AVX2).loops.body.walk())
