@@ -37,7 +37,10 @@ def read(
     elif isinstance(getattr(source, "jaxpr", None), Jaxpr):  # a `Compiled`, whose program has been read already
         jaxpr = source.jaxpr
     else:
-        from jaxsimp.frontend.live import Converter  # Imports JAX, which text does not need.
+        from jaxsimp.frontend.releases import blaming_an_unknown_release  # Imports JAX, which text does not need.
+
+        with blaming_an_unknown_release():
+            from jaxsimp.frontend.live import Converter
 
         jaxpr = Converter(has_rule).program(source)
     return jaxpr if consts is None else with_consts(jaxpr, consts)

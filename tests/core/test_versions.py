@@ -29,15 +29,16 @@ def test_another_llvmlite_or_python_is_refused(monkeypatch, owner, name, value):
         versions.require_known_versions()
 
 
-def test_an_unknown_jax_that_lacks_what_jit_imports_is_named():
+def test_an_unknown_jax_that_lacks_what_we_import_is_named():
     script = """
         import jax, jaxsimp
         jax.__version_info__ = (0, 99, 0)
-        del jax._src.config.trace_context
-        try:
-            jaxsimp.jit
-        except jaxsimp.UnsupportedError as error:
-            print(error)
+        del jax._src.state.types.AbstractRef
+        for use in (lambda: jaxsimp.jit, lambda: jaxsimp.compile(jax.make_jaxpr(abs)(1))):
+            try:
+                use()
+            except jaxsimp.UnsupportedError as error:
+                print(error)
     """
     printed = run_python(script)
-    assert "written for jax 0.10 and 0.12" in printed and "trace_context" in printed
+    assert printed.count("written for jax 0.10 and 0.12") == printed.count("AbstractRef") == 2
