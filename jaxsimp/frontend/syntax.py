@@ -86,6 +86,9 @@ class Document:
     def _syntax_error(self, offset: int, expected: set[str]) -> Error:
         if "RSQB" in expected and (fault := self._bracket_fault(offset)):
             return fault
+        text = self.text.rstrip()
+        if text[:offset].strip() and text.count("{") > text.count("}") and not text.endswith("}"):
+            offset = len(text)  # The parser stopped at whatever the cut left unfinished.
         return self.error(self._diagnose(offset, expected), offset)
 
     def _bracket_fault(self, offset: int) -> Error | None:
@@ -123,7 +126,8 @@ class Document:
         if re.match(r"\s*\{\s*lambda[\w\s]*;\s*\w[\w\s]*\.\s*let", self.text):
             return "the variables have no types, as before jax 0.2.21 or with print_shapes=False; print it with types"
         wanted = sorted({_DESCRIPTIONS[name] for name in expected if name in _DESCRIPTIONS})
-        return f"expected {' or '.join(wanted) or 'the end of the jaxpr'}, but found `{rest.split(None, 1)[0][:40]}`"
+        found = rest.split(None, 1)[0][:40].encode("ascii", "namereplace").decode()  # A paste may bring look-alikes.
+        return f"expected {' or '.join(wanted) or 'the end of the jaxpr'}, but found `{found}`"
 
 
 _DESCRIPTIONS = {

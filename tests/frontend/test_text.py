@@ -145,6 +145,7 @@ def test_text_that_may_be_old_needs_the_random_stream():
         (program("b:f33[3] = sin a"), "unknown element type f33", 2, 1),
         (program("b:f32[-3] = sin a"), "whole numbers", 2, 1),
         (program(f"b:f32[{2**60}] = sin a"), "past the limit", 2, 1),
+        (program("b:f32[3] = add a \N{MINUS SIGN}1"), "found .*MINUS SIGN", 2, 18),
         (program("b:f32[3] = add a ?"), "expected .*an operand.*found `\\?`", 2, 18),
         (program("b:u8[] = not 256:u8[]"), r"256 is not a value of type u8\[\]", 2, 14),
         (program("b:i32[] = not 1.5:i32[]"), r"1.5 is not a value of type i32\[\]", 2, 15),
@@ -187,3 +188,12 @@ def test_a_file_that_is_not_utf8_is_refused(tmp_path):
 def test_text_does_not_import_jax():
     script = f"import sys, jaxsimp.frontend as f; f.read({SOLVE!r}); assert 'jax' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", script], cwd=PRINTED.parent.parent).returncode == 0
+
+
+def test_text_that_a_log_cut_short_anywhere_is_called_so():
+    text = str(
+        jax.make_jaxpr(lambda x: jax.lax.cond(x[0] > 0, jax.numpy.sum, jax.numpy.max, x))(np.ones(3, np.float32))
+    )
+    for end in range(len("{ lambda"), len(text)):
+        with pytest.raises(ParseError, match="cut short"):
+            parse(text[:end])
