@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,8 @@ USER_RULES: dict[str, Callable[..., Any]] = {}
 def register_rule(primitive_or_name: Any, fn: Callable[..., Any]) -> None:
     """Teaches jaxsimp a primitive: `fn(*args, **params)` computes the same with ordinary JAX operations.
 
-    The rule applies to programs compiled from then on, in place of any other. From a live jaxpr it gets the parameters
-    as they were bound; from text it gets them as plain data.
+    The rule applies to programs compiled from then on, in place of any other, and jitted functions compile again.
+    From a live jaxpr it gets the parameters as they were bound; from text it gets them as plain data.
     """
     name = getattr(primitive_or_name, "name", primitive_or_name)
     if not isinstance(name, str):
@@ -20,3 +21,5 @@ def register_rule(primitive_or_name: Any, fn: Callable[..., Any]) -> None:
     if not callable(fn):
         raise TypeError(f"the rule for {name} must be callable, got {fn!r}")
     USER_RULES[name] = fn
+    if "jaxsimp.interop.primitive" in sys.modules:  # JAX's caches may hold code that we made with an earlier rule.
+        sys.modules["jax"].clear_caches()

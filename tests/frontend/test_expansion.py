@@ -7,6 +7,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import mlir
 from spelling_cases import MATRIX, VECTOR, primitives
 
+import jaxsimp
 from jaxsimp.errors import Error, UnsupportedError
 from jaxsimp.frontend import read, register_rule
 from jaxsimp.frontend.user_rules import USER_RULES
@@ -69,6 +70,15 @@ def test_a_registered_rule_serves_live_and_printed_programs():
     closed = jax.make_jaxpr(jax.jit(lambda x: primitive.bind(x, exponent=3)))(VECTOR)
     for source in (closed, str(closed)):
         np.testing.assert_array_equal(run(read(source), VECTOR), VECTOR**3)
+
+
+def test_a_jitted_function_follows_a_rule_that_is_changed():
+    primitive = make_primitive("test_changed")
+    functions = [jaxsimp.jit(lambda x: primitive.bind(x), numpy=numpy) for numpy in (False, True)]
+    for step in (1, 2):
+        register_rule(primitive, lambda x, step=step: x + step)
+        for function in functions:
+            np.testing.assert_array_equal(function(VECTOR), VECTOR + step)
 
 
 def test_a_registered_rule_stands_in_for_a_printed_callback():
