@@ -10,6 +10,7 @@ from jaxsimp.simp_ir import Block, For, Load, Stmt, Var
 
 # Below these sizes a contraction gains more from fusing with its neighbours than from register tiles.
 MIN_DEPTH, MIN_ROWS, MIN_COLUMNS, MIN_AREA = 9, 3, 6, 128
+DEEP = 2048  # from here the operands outgrow the cache, however small the result
 MAX_TERM_STATEMENTS = 8
 
 
@@ -91,7 +92,7 @@ def as_contraction(loop: For) -> Contraction | None:
     pairs = [pair for pair in permutations(axes, 2) if can_tile(*pair)]
     found = Contraction(axes, reduction, loads, pairs)
     area = prod(axis.size for axis in axes if not found.is_batch(axis))
-    return found if pairs and area >= MIN_AREA else None
+    return found if pairs and (area >= MIN_AREA or found.depth >= DEEP) else None
 
 
 def _dependence(axes: Sequence[For], stmts: Sequence[Stmt]) -> dict[Var, frozenset[For]]:

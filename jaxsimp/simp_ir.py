@@ -364,6 +364,14 @@ class Update(Nested):
 SCALAR_STATEMENTS = (Prim, Apply, Ordinal, InRange)  # they neither take nor give an array
 
 
+class Shortcut(NamedTuple):
+    """If a call's result at `unused` is not needed, the constant argument at `position` may as well be `value`."""
+
+    unused: int
+    position: int
+    value: Const
+
+
 @dataclass(frozen=True, eq=False)
 class Symbol:
     """Code that is not ours. It takes a pointer to each argument, as Fortran does; arrays are row-major.
@@ -375,6 +383,7 @@ class Symbol:
     name: str
     address: Callable[[], int]
     may_fail: bool = False
+    shortcut: Shortcut | None = None
 
 
 class External(Stmt):

@@ -15,12 +15,12 @@ from functools import partial
 from math import prod
 
 from jaxsimp.index import Index
-from jaxsimp.nests import Contraction, as_contraction
+from jaxsimp.nests import DEEP, Contraction, as_contraction
 from jaxsimp.reasons import Reason
 from jaxsimp.rewriter import Rewriter, combine, stored_because
 from jaxsimp.simp_ir import Atom, For, Function, Stmt
 
-MIN_DEPTH, SLAB_DEPTH = 2048, 512
+SLAB_DEPTH = 512
 MAX_PARTS = 1 << 18  # elements, over all the slabs
 
 
@@ -37,7 +37,7 @@ def cut_deep_contractions(function: Function) -> Function:
 
 def _num_slabs(contraction: Contraction) -> int:
     """A number that divides the outermost level of the reduction, if one is near enough."""
-    if contraction.depth < MIN_DEPTH or contraction.axes[0].may_not_return:
+    if contraction.depth < DEEP or contraction.axes[0].may_not_return:
         return 1
     length, area = contraction.reduction[0].size, prod(axis.size for axis in contraction.axes)
     most = min(contraction.depth // SLAB_DEPTH, MAX_PARTS // area, length)

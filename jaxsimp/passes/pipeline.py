@@ -13,6 +13,7 @@ from jaxsimp.passes.privatize import privatize
 from jaxsimp.passes.prune import prune
 from jaxsimp.passes.reorder import read_before_overwriting, sink_into_branches
 from jaxsimp.passes.rows import update_by_rows
+from jaxsimp.passes.shortcuts import take_shortcuts
 from jaxsimp.passes.squeeze import squeeze
 from jaxsimp.passes.stream import stream_columns
 from jaxsimp.passes.unbatch import unbatch
@@ -24,6 +25,7 @@ Pass = Callable[[Function], Function]
 
 PIPELINE: list[Pass] = [
     use_half_instructions,
+    take_shortcuts,
     unroll_tiny,
     update_by_rows,
     sink_into_branches,

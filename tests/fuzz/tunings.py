@@ -14,7 +14,7 @@ LOW_THRESHOLDS = {
     "sharing.MIN_SAVED_EQUATIONS": 2,
     "nests.MIN_DEPTH": 2,
     "nests.MIN_AREA": 18,
-    "passes.deep.MIN_DEPTH": 12,
+    "passes.deep.DEEP": 12,
     "passes.deep.SLAB_DEPTH": 4,
     "passes.distribute.MIN_SIZE": 4,
     "passes.distribute.MIN_WORK": 0,

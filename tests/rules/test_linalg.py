@@ -273,3 +273,12 @@ def test_iterations_on_non_finite_matrices_give_nan():
 def test_edited_text_is_refused(equation, message):
     with pytest.raises(jaxsimp.Error, match=message):
         jaxsimp.simplify(f"{{ lambda ; a:f32[3,3] b:f32[3,2]. let {equation} in (c,) }}")
+
+
+@real_and_complex
+def test_eigenvalues_alone_skip_the_vectors(dtype):
+    a = gaussian((3, 20, 20), dtype)
+    assert_close_to_jax(jnp.linalg.eigvalsh, a, ulps=64)
+    with jax.enable_x64():
+        programs = [str(jaxsimp.simplify(jax.make_jaxpr(f)(a))) for f in (jnp.linalg.eigvalsh, jnp.linalg.eigh)]
+    assert [chr(int(re.search(r"evd_ (\d+)", program)[1])) for program in programs] == ["N", "V"]

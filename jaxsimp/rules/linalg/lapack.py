@@ -16,12 +16,13 @@ from jaxsimp.dtypes import F32, I32, U8, DType
 from jaxsimp.elements.complex import Complex
 from jaxsimp.elements.generic import Number
 from jaxsimp.errors import UnsupportedError
-from jaxsimp.simp_ir import Atom, Shape, Symbol
+from jaxsimp.simp_ir import Atom, Shape, Shortcut, Symbol
 
 # Workspaces allow for LAPACK's widest panels, and for the triangular factor of one.
 PANEL = 64
 PANEL_FACTOR = PANEL * (PANEL + 1)
 
+_SHORTCUTS = {"syevd": Shortcut(unused=0, position=0, value=const(ord("N"), U8))}
 _COMPLEX_PREFIXES = {"or": "un", "sy": "he"}
 
 
@@ -120,7 +121,7 @@ def _symbol(routine: str, dtype: DType, is_complex: bool) -> Symbol:
         name = ("c" if dtype is F32 else "z") + _COMPLEX_PREFIXES.get(routine[:2], routine[:2]) + routine[2:]
     else:
         name = ("s" if dtype is F32 else "d") + routine
-    return Symbol(f"{name}_", partial(address_of, f"{name}_"))
+    return Symbol(f"{name}_", partial(address_of, f"{name}_"), shortcut=_SHORTCUTS.get(routine))
 
 
 def address_of(symbol: str) -> int:
