@@ -8,9 +8,12 @@ code freely: a value that is computed twice rounds the same way both times, so t
 
 from collections import Counter
 
+from jaxsimp.passes.conditional import only_if
+from jaxsimp.passes.prune import prune
 from jaxsimp.simp_ir import Atom, Block, For, Function, Prim, Stmt, Var
 
 
+@only_if(lambda target: target.has_fma)
 def contract(function: Function) -> Function:
     uses: Counter[Atom] = Counter(function.body.results)
     for stmt in function.body.walk():
@@ -18,7 +21,7 @@ def contract(function: Function) -> Function:
         for block in stmt.blocks:
             uses.update(block.results)
     _contract(function.body, uses, set())
-    return function
+    return prune(function)
 
 
 def _contract(block: Block, uses: Counter[Atom], summed: set[Atom]) -> None:

@@ -1,7 +1,8 @@
 """The optimiser's passes, in order. Each that rebuilds the program also folds, shares and hoists: see `emitter.py`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from jaxsimp.passes.conditional import Pass, runs_on
 from jaxsimp.passes.contract import contract
 from jaxsimp.passes.deep import cut_deep_contractions
 from jaxsimp.passes.distribute import distribute_folds, distribute_rows
@@ -20,8 +21,6 @@ from jaxsimp.passes.unbatch import unbatch
 from jaxsimp.passes.unroll import unroll_inner, unroll_tiny
 from jaxsimp.simp_ir import Call, Function, call_graph
 from jaxsimp.target import Target
-
-Pass = Callable[[Function], Function]
 
 PIPELINE: list[Pass] = [
     use_half_instructions,
@@ -50,14 +49,16 @@ PIPELINE: list[Pass] = [
 
 
 def stages(function: Function, target: Target) -> Iterator[Function]:
-    """The program as it is given, and then after each pass. A later pass may change an earlier stage in place."""
+    """The program as it is given, and then after each pass.
+
+    A pass that works in place changes the earlier stage too, and must itself delete any code that it leaves dead.
+    """
     yield function
     function = prune(function)
-    lacking = [contract] * (not target.has_fma) + [use_half_instructions] * (not target.has_half_instructions)
     for step in PIPELINE:
-        if step not in lacking:
+        if runs_on(step, target):
             before, function = function, step(function)
-            yield prune(function) if function is not before or step is contract else function
+            yield function if function is before else prune(function)
 
 
 def optimize(function: Function, target: Target) -> Function:
