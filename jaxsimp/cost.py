@@ -5,19 +5,28 @@ from functools import lru_cache
 from math import prod
 
 from jaxsimp.scalars import OPS
-from jaxsimp.simp_ir import Apply, Block, Call, External, Fold, For, Function, Prim, Stmt, Update, While
+from jaxsimp.simp_ir import Apply, Atom, Block, Call, External, Fold, For, Function, Prim, Shape, Stmt, Update, While
 
+SHORT = 7  # an axis that cannot fill a vector
+TINY_SIZE = 36
 ASSUMED_WHILE_STEPS = 16
 CALL_COST = 100_000  # unknown, so enough that nothing repeats it
 
 
+def is_tiny(array: Atom) -> bool:
+    return 0 < array.size <= TINY_SIZE and max(array.shape, default=0) <= SHORT
+
+
+def loop_sizes(stmt: Stmt) -> Shape:
+    """The range of each of a statement's own counters."""
+    if isinstance(stmt, For | Fold):
+        return (stmt.size,)
+    return stmt.sizes if isinstance(stmt, Update) else ()
+
+
 def trip_count(stmt: Stmt) -> int:
     """How many times a statement runs its block."""
-    if isinstance(stmt, For | Fold):
-        return stmt.size
-    if isinstance(stmt, Update):
-        return prod(stmt.sizes)
-    return ASSUMED_WHILE_STEPS if isinstance(stmt, While) else 1
+    return ASSUMED_WHILE_STEPS if isinstance(stmt, While) else prod(loop_sizes(stmt))
 
 
 def own_cost(stmt: Stmt) -> int:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+LINE_BYTES = 64  # of the caches
+
 
 @dataclass(frozen=True)
 class Target:

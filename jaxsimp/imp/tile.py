@@ -24,14 +24,13 @@ from jaxsimp.imp.ir import ImpRewriter, Store, alloc, for_each, lanes, snapshot,
 from jaxsimp.index import Index, ravel, unravel
 from jaxsimp.nests import Contraction
 from jaxsimp.simp_ir import Atom, For, Load, Stmt
-from jaxsimp.target import Target
+from jaxsimp.target import LINE_BYTES, Target
 
 CACHED_PANEL_BYTES = 16 * 1024  # an operand this small needs no packing to stay in the first-level cache
 MAX_PANEL_BYTES = 4 << 20
 BLOCK_BYTES = 1 << 20  # of the rows that one task streams past its panel
 MIN_TILES_PER_PACK = 24
 WANTED_TASKS = 128
-LINE_BYTES = 64
 
 
 @dataclass(frozen=True)

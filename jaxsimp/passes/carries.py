@@ -7,19 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
 
+from jaxsimp.cost import is_tiny
 from jaxsimp.emitter import Emitter
 from jaxsimp.folding import known_index, operands_of
 from jaxsimp.index import Index
 from jaxsimp.rewriter import Rewriter
 from jaxsimp.scalars import TRUE
 from jaxsimp.simp_ir import Atom, Block, Case, Const, Fold, Shape, Var, While
-
-SHORT = 7  # an axis that cannot fill a vector
-TINY_SIZE = 36
-
-
-def is_tiny(array: Atom) -> bool:
-    return 0 < array.size <= TINY_SIZE and max(array.shape, default=0) <= SHORT
 
 
 def points(shape: Shape) -> Iterator[tuple[Index, ...]]:

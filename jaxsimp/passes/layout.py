@@ -10,17 +10,16 @@ lines, which those of an argument need not.
 from collections.abc import Sequence
 from itertools import takewhile
 
-from jaxsimp.cost import trip_count
+from jaxsimp.cost import SHORT, trip_count
 from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction
-from jaxsimp.passes.carries import SHORT
 from jaxsimp.reasons import Reason
 from jaxsimp.rewriter import Rewriter, stored_because
 from jaxsimp.simp_ir import Atom, Block, Case, For, Function, Load, Stmt
+from jaxsimp.target import LINE_BYTES
 
 MIN_REUSE = 12
 MAX_BYTES = 256 * 1024
-LINE_BYTES = 64
 
 
 def lay_out_invariants(function: Function) -> Function:

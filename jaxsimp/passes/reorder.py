@@ -10,7 +10,7 @@
 
 from collections import defaultdict
 
-from jaxsimp.passes.carries import TINY_SIZE
+from jaxsimp.cost import TINY_SIZE
 from jaxsimp.simp_ir import Atom, Block, Case, Fold, Function, Stmt, Update, While, free_variables
 
 MAX_DEPTH = 4  # of cases; a flat chain of them would otherwise become a nest as deep as it is long

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxsimp.builder import build_for, building
+from jaxsimp.cost import SHORT
 from jaxsimp.index import Index
-from jaxsimp.passes.carries import SHORT
 from jaxsimp.rewriter import Rewriter
 from jaxsimp.simp_ir import Atom, For, Function, Update
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from jaxsimp.cost import loop_sizes
 from jaxsimp.emitter import constant
 from jaxsimp.index import Index
 from jaxsimp.passes.prune import prune
@@ -46,7 +47,7 @@ def squeeze(function: Function) -> Function:
 def _has_unit_axes(function: Function) -> bool:
     stmts = function.body.walk()
     atoms = [*function.body.params, *function.body.results, *(x for stmt in stmts for x in (*stmt.outs, *stmt.args))]
-    sizes = [size for stmt in stmts for size in getattr(stmt, "sizes", [getattr(stmt, "size", 0)])]
+    sizes = [size for stmt in stmts if stmt.blocks for size in loop_sizes(stmt)]
     return 1 in sizes or any(1 in atom.shape for atom in atoms if isinstance(atom, Atom))
 
 

@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jaxsimp.builder import monoid
-from jaxsimp.cost import work
+from jaxsimp.cost import SHORT, work
 from jaxsimp.dtypes import BOOL
 from jaxsimp.emitter import Emitter
 from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction
-from jaxsimp.passes.carries import SHORT
 from jaxsimp.rewriter import Rewriter
 from jaxsimp.simp_ir import SCALAR_STATEMENTS, Atom, Fold, For, Function, Load, Stack, Stmt, Update, While
 

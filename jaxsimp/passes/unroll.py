@@ -8,13 +8,13 @@ of large nests, which leaves a long axis for the vector lanes.
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import prod
+from math import inf, prod
 from typing import Any
 
-from jaxsimp.cost import code_size, work
+from jaxsimp.cost import SHORT, TINY_SIZE, code_size, is_tiny, loop_sizes, work
 from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction, inner_loop, perfect_nest, runs_as_one
-from jaxsimp.passes.carries import SHORT, TINY_SIZE, CarryRewriter, from_scalars, is_tiny, points
+from jaxsimp.passes.carries import CarryRewriter, from_scalars, points
 from jaxsimp.rewriter import call_inline
 from jaxsimp.scalars import FALSE
 from jaxsimp.simp_ir import Atom, Fold, For, Function, InRange, Load, Nested, Stack, Table, Update, While
@@ -37,13 +37,10 @@ def unroll_inner(function: Function) -> Function:
 
 
 def _longest_axis(stmt: Nested) -> float:
-    longest: float = 0
-    for inner in (stmt, *(each for block in stmt.blocks for each in block.walk())):
-        if isinstance(inner, For | Fold | Update):
-            longest = max((longest, *(inner.sizes if isinstance(inner, Update) else [inner.size])))
-        elif isinstance(inner, While):
-            return float("inf")
-    return longest
+    stmts = [stmt, *stmt.body.walk()]
+    if any(isinstance(each, While) for each in stmts):
+        return inf
+    return max((size for each in stmts if each.blocks for size in loop_sizes(each)), default=0)
 
 
 class _Unroller(CarryRewriter):
@@ -65,8 +62,7 @@ class _Unroller(CarryRewriter):
         return not self.enclosing and array.size >= MEDIUM and array.shape[-1] >= SHORTEST_VECTOR
 
     def _is_small(self, stmt: For | Fold | Update) -> bool:
-        sizes = stmt.sizes if isinstance(stmt, Update) else [stmt.size]
-        if not self.is_active or max(sizes, default=0) > MEDIUM:
+        if not self.is_active or max(loop_sizes(stmt), default=0) > MEDIUM:
             return False
         longest = _longest_axis(stmt)
         if longest > MEDIUM or work([stmt]) > (FOLD_BUDGET if isinstance(stmt, Fold) else FOR_BUDGET):
