@@ -200,6 +200,10 @@ def lanes(emitter: Emitter, width: int, body: Callable[[Index], object], axis: S
 
 
 class ImpRewriter(Rewriter):
+    def part_of(self, loop: For, start: int, stop: int) -> Sequence[Atom]:
+        """Emits the loop's iterations from `start` up to `stop`."""
+        return self.emitter.for_(stop - start, lambda index: self.inline(loop.body, index + start), loop.reductions)
+
     def visit_alloc(self, stmt: Alloc) -> Sequence[Atom]:
         return (alloc(self.emitter, stmt.outs[0].dtype, stmt.outs[0].size),)
 

@@ -2,12 +2,14 @@
 
 from jaxsimp.cost import work
 from jaxsimp.imp.bufferize import bufferize, bufferize_routine
+from jaxsimp.imp.collapse import collapse_loops
 from jaxsimp.imp.interleave import interleave_writes
 from jaxsimp.imp.ir import Program
 from jaxsimp.imp.memory import plan_memory
 from jaxsimp.imp.outline import outline
-from jaxsimp.imp.restructure import restructure
 from jaxsimp.imp.schedule import schedule
+from jaxsimp.imp.split import split_loops
+from jaxsimp.imp.tile import tile_contractions
 from jaxsimp.imp.vectorize import vectorize, vectorize_routine
 from jaxsimp.passes.prune import prune
 from jaxsimp.simp_ir import Function, call_graph
@@ -19,7 +21,8 @@ BRIEF_WORK = 20_000  # a few microseconds
 def to_program(function: Function, target: Target) -> Program:
     programs: dict[Function, Program] = {}
     for each in call_graph(function):
-        loops = restructure(prune(bufferize(each, programs)), target)
+        loops = prune(bufferize(each, programs))
+        loops = tile_contractions(split_loops(collapse_loops(loops)), target)
         plans = schedule(loops.body, target)
         lowered = interleave_writes(prune(vectorize(loops, plans, target)))
         is_brief = not each.body.may_not_return and work(each.body.stmts) < BRIEF_WORK

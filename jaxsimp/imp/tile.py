@@ -22,8 +22,9 @@ from math import ceil, prod
 
 from jaxsimp.imp.ir import ImpRewriter, Store, alloc, for_each, lanes, snapshot, store
 from jaxsimp.index import Index, ravel, unravel
-from jaxsimp.nests import Contraction
-from jaxsimp.simp_ir import Atom, For, Load, Stmt
+from jaxsimp.nests import Contraction, as_contraction
+from jaxsimp.passes.prune import prune
+from jaxsimp.simp_ir import Atom, For, Function, Load, Stmt
 from jaxsimp.target import LINE_BYTES, Target
 
 CACHED_PANEL_BYTES = 16 * 1024  # an operand this small needs no packing to stay in the first-level cache
@@ -43,15 +44,29 @@ class Tiling:
     cycles: float
 
 
-def can_tile(contraction: Contraction) -> bool:
+def tile_contractions(function: Function, target: Target) -> Function:
+    found = (as_contraction(stmt) for stmt in function.body.walk() if type(stmt) is For)
+    chosen = {contraction.axes[0]: contraction for contraction in found if contraction and _can_tile(contraction)}
+    return prune(_TilingRewriter(chosen, target).run(function)) if chosen else function
+
+
+def _can_tile(contraction: Contraction) -> bool:
     """Tiles overlap, so each element must be only stored, never read back."""
     body = contraction.axes[-1].body
     return all(type(stmt) is Store or stmt.blocks or not stmt.has_effects for stmt in body.walk())
 
 
-def tile(rewriter: ImpRewriter, contraction: Contraction, target: Target) -> None:
-    tiling = min(_tilings(contraction, target), key=lambda tiling: tiling.cycles)
-    _Tiler(rewriter, contraction, tiling).emit()
+class _TilingRewriter(ImpRewriter):
+    def __init__(self, chosen: dict[For, Contraction], target: Target) -> None:
+        super().__init__()
+        self.chosen, self.target = chosen, target
+
+    def visit_for(self, stmt: For) -> Sequence[Atom]:
+        if not (contraction := self.chosen.get(stmt)):
+            return super().visit_for(stmt)
+        tiling = min(_tilings(contraction, self.target), key=lambda tiling: tiling.cycles)
+        _Tiler(self, contraction, tiling).emit()
+        return ()
 
 
 def _vector_loads(contraction: Contraction, columns: For) -> list[Load]:

@@ -15,7 +15,7 @@ WITNESSES = {
     "slabs": "passes.deep._Cutter.run",
     "layout": "passes.layout._Copier.run",
     "privatize": "passes.privatize._Privatizer.run",
-    "split loops": "imp.restructure._Splitter.run",
+    "split loops": "imp.split._Splitter.run",
     "tiles": "imp.tile._Tiler.emit",
     "packed tiles": "imp.tile._Tiler._pack",
     "vectors": "imp.vectorize._Vectorizer._vector_loop",

@@ -1,0 +1,59 @@
+"""Splits Imp's innermost loops at the edges of padded or joined arrays, so that the long parts are free of tests.
+
+for i<9. select (1<=i) x[clamp(i-1)] 0        becomes        one loop for i=0, and one over x[i] for the rest
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from jaxsimp.cost import code_size
+from jaxsimp.imp.ir import ImpRewriter
+from jaxsimp.index import Clamp, Index
+from jaxsimp.nests import positions
+from jaxsimp.passes.prune import prune
+from jaxsimp.rewriter import combine
+from jaxsimp.simp_ir import Atom, For, Function, InRange
+
+MIN_SPLIT_SIZE = 8
+MAX_SPLIT_STATEMENTS = 3000  # over all the parts
+
+
+def split_loops(function: Function) -> Function:
+    chosen = {stmt: edges for stmt in function.body.walk() if type(stmt) is For and (edges := _edges(stmt))}
+    return prune(_Splitter(chosen).run(function)) if chosen else function
+
+
+def _edges(loop: For) -> list[int]:
+    """Where a test or a clamp on the counter of an innermost loop changes its mind, for some value of the others."""
+    if loop.size < MIN_SPLIT_SIZE or any(isinstance(stmt, For) and stmt.has_effects for stmt in loop.body.stmts):
+        return []
+    ranges = [(stmt.args[0], stmt.lo, stmt.hi) for stmt in loop.body.walk() if type(stmt) is InRange]
+    ranges += [(x.inner, x.lo, x.hi) for each in positions(loop.body) for x in each.compounds() if type(x) is Clamp]
+    edges = set()
+    for index, lo, hi in ranges:
+        if stride := index.stride(loop.index):
+            rest = index - Index.of(loop.index) * stride
+            if (rest.hi - rest.lo) * 4 < loop.size * abs(stride):
+                least, most = lo - rest.lo, hi - rest.hi  # for the counter times the stride
+                least, most = (least, most) if stride > 0 else (-most, -least)
+                edges |= {-(-least // abs(stride)), most // abs(stride) + 1}
+    inside = sorted(edge for edge in edges if 0 < edge < loop.size)
+    if (len(inside) + 1) * code_size(loop.body) <= MAX_SPLIT_STATEMENTS:
+        return inside
+    longest = max(pairwise([0, *inside, loop.size]), key=lambda part: part[1] - part[0])
+    return [edge for edge in longest if 0 < edge < loop.size]
+
+
+class _Splitter(ImpRewriter):
+    def __init__(self, chosen: dict[For, list[int]]) -> None:
+        super().__init__()
+        self.chosen = chosen
+
+    def visit_for(self, stmt: For) -> Sequence[Atom]:
+        if stmt not in self.chosen:
+            return super().visit_for(stmt)
+        first, *others = pairwise([0, *self.chosen[stmt], stmt.size])
+        totals = self.part_of(stmt, *first)
+        for part in others:
+            totals = combine(self.emitter, stmt, totals, self.part_of(stmt, *part))
+        return totals
