@@ -17,7 +17,8 @@ from jaxsimp.folding import operands_of, sole_op
 from jaxsimp.imp.addressing import number
 from jaxsimp.imp.ir import Alloc, Parallel, Plan, Snapshot, Write, alloc, snapshot
 from jaxsimp.imp.lanes import LaneRewriter
-from jaxsimp.imp.schedule import schedule, varying_in
+from jaxsimp.imp.schedule import schedule
+from jaxsimp.imp.varying import varying_in
 from jaxsimp.index import Index
 from jaxsimp.rewriter import call_inline
 from jaxsimp.scalars import const

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
-from jaxsimp.imp.schedule import _VectorLoop
+from jaxsimp.imp.vector_loop import VectorLoop
 
 LOW_THRESHOLDS = {
     "sharing.MIN_EQUATIONS": 2,
@@ -39,7 +39,7 @@ LOW_THRESHOLDS = {
 }
 
 
-def _cheap_plan(loop, width, usual=_VectorLoop.plan):
+def _cheap_plan(loop, width, usual=VectorLoop.plan):
     """Beside this, a scalar loop's own overhead is dear, so the outermost loop of a nest runs across the lanes."""
     plan = usual(loop, width)
     return replace(plan, cost=plan.cost / 1000)
@@ -48,7 +48,7 @@ def _cheap_plan(loop, width, usual=_VectorLoop.plan):
 TUNINGS = {
     "usual": {},
     "low thresholds": LOW_THRESHOLDS,
-    "outer lanes": {"imp.schedule._VectorLoop.plan": _cheap_plan, "passes.unbatch.STREAMED_WORK": 0},
+    "outer lanes": {"imp.vector_loop.VectorLoop.plan": _cheap_plan, "passes.unbatch.STREAMED_WORK": 0},
 }
 
 
