@@ -8,8 +8,9 @@ from jaxsimp.c_object.signature import Signature
 from jaxsimp.concrete import ArrayType
 from jaxsimp.imp.ir import Program
 from jaxsimp.imp.memory import ALIGNMENT
+from jaxsimp.llvm.environment import RUNTIME_ENTRIES, Linked, Routine
 from jaxsimp.llvm.module import ModuleText
-from jaxsimp.lower_llvm import RUNTIME_ENTRIES, Linked, ModuleWriter, Routine
+from jaxsimp.lower_llvm import ModuleWriter
 from jaxsimp.simp_ir import Symbol
 from jaxsimp.target import Target
 

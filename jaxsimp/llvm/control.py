@@ -17,8 +17,8 @@ class ControlWriter(Writer):
         for stmt in stmts:
             names.update(zip(stmt.outs, getattr(self, stmt.visitor)(stmt)))
 
-    def _loop(self, carries: Sequence[Var], inits: Sequence[str], body: Block, going_on: int | str) -> list[str]:
-        """Runs `body` once, and again while its result at `going_on` is true or its counter is below `going_on`."""
+    def _loop(self, carries: Sequence[Var], inits: Sequence[str], body: Block, stop: str | None = None) -> list[str]:
+        """Runs `body` once, and again while its counter is below `stop` or, lacking that, its first result is true."""
         before, head, after = self.label, self.fresh("loop"), self.fresh("after")
         self.do(f"br label %{head}")
         self.begin(head)
@@ -28,11 +28,11 @@ class ControlWriter(Writer):
         following = [
             self.value(x, carry.lanes) for x, carry in zip(body.results, carries[len(carries) - len(body.results) :])
         ]
-        if isinstance(going_on, str):
+        if stop is not None:
             following.insert(0, self.let(f"add nuw nsw i64 {self.names[carries[0]]}, 1"))
-            again = self.let(f"icmp ne i64 {following[0]}, {going_on}")
+            again = self.let(f"icmp ne i64 {following[0]}, {stop}")
         else:
-            again = following[going_on]
+            again = following[0]
         self.do(f"br i1 {again}, label %{head}, label %{after}")
         self.lines[phis_at:phis_at] = [
             f"  {self.names[carry]} = phi {type_of(carry)} [{init}, %{before}], [{value}, %{self.label}]"
@@ -57,7 +57,7 @@ class ControlWriter(Writer):
         skipped_from, enter, done = self.label, self.fresh("while"), self.fresh("done")
         self.do(f"br i1 {inits[0]}, label %{enter}, label %{done}")
         self.begin(enter)
-        last = self._loop(stmt.carries, inits, stmt.body, 0)
+        last = self._loop(stmt.carries, inits, stmt.body)
         arrivals = [(skipped_from, inits), (self.label, last)]
         self.do(f"br label %{done}")
         self.begin(done)

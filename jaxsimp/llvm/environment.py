@@ -1,0 +1,25 @@
+"""The table of addresses through which a kernel reaches all that is outside its module. It starts with the runtime's
+
+    i32 parallel_for(i32 task(ptr context, i64 begin, i64 end, i64 worker), ptr context, i64 count)
+    i32 poll()
+
+and each later entry is a large table, a symbol or a routine. A routine has a module of its own, so that a process need
+compile it only once.
+"""
+
+from typing import NamedTuple
+
+from jaxsimp.simp_ir import Function, Symbol, Table
+
+RUNTIME_ENTRIES = 2
+PARALLEL_FOR, POLL = range(RUNTIME_ENTRIES)
+
+
+class Routine(NamedTuple):
+    """A function on scalars that is called and not copied, on that many lanes at once."""
+
+    function: Function
+    lanes: int
+
+
+Linked = Table | Symbol | Routine

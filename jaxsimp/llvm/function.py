@@ -1,0 +1,199 @@
+"""Spells the statements of one function: values, memory, and calls of all kinds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from jaxsimp.dtypes import U8
+from jaxsimp.imp.ir import (
+    Alloc,
+    AnyLane,
+    Invoke,
+    Iota,
+    MemoryPlan,
+    Parallel,
+    Poll,
+    Program,
+    Read,
+    Segment,
+    Shuffle,
+    Snapshot,
+    Write,
+    buffer_of,
+)
+from jaxsimp.llvm.access import write_read, write_write
+from jaxsimp.llvm.arithmetic import write_prim
+from jaxsimp.llvm.control import ControlWriter
+from jaxsimp.llvm.environment import PARALLEL_FOR, POLL, RUNTIME_ENTRIES, Linked, Routine
+from jaxsimp.llvm.float_mode import flushing_mode, set_mode
+from jaxsimp.llvm.writer import Writer, memory_type, padded, scalar_type, type_of, vector_of
+from jaxsimp.simp_ir import Apply, Atom, Prim, Stmt, Table, Var
+
+if TYPE_CHECKING:
+    from jaxsimp.lower_llvm import ModuleWriter
+
+COMMON_PARAMETERS = "ptr %scratch, ptr %workers, ptr %env, i64 %callers_mode"
+PRINTED_TABLE_BYTES = 2048
+_WORK_BETWEEN_POLLS = 1 << 24  # some milliseconds
+
+
+def struct_of(atoms: Sequence[Atom], lanes: int) -> str:
+    return f"{{{', '.join(vector_of(scalar_type(atom.dtype), lanes) for atom in atoms)}}}"
+
+
+class FunctionWriter(ControlWriter):
+    def __init__(self, module: ModuleWriter, memory: MemoryPlan, has_env: bool = True) -> None:
+        super().__init__(module.text.declarations)
+        self.module, self.memory, self.has_env = module, memory, has_env
+        self.workers, self.mode, self.may_fail = "%workers", "%callers_mode", True
+        self.has_budget = False
+
+    def write_program(self, program: Program) -> None:
+        """An array's address is fetched for each statement that needs it, so that few are live at once."""
+        params, count = program.function.body.params, program.num_args
+        homes: dict[Atom, tuple[str, int]] = {
+            x: ("%args", k) if k < count else ("%results", k - count) for k, x in enumerate(params)
+        }
+        for stmt in program.function.body.stmts:
+            for var in stmt.reads:
+                if (buffer := buffer_of(var)) in homes:
+                    self.names[var] = self.entry_of(*homes[buffer])
+            self.statements([stmt])
+        self.do("ret i32 0")
+
+    def entry_of(self, pointers: str, position: int, first: bool = False) -> str:
+        let = self.let_first if first else self.let
+        return let(f"load ptr, ptr {let(f'getelementptr ptr, ptr {pointers}, i64 {position}')}")
+
+    def from_env(self, item: Linked) -> str:
+        position = self.module.environment.setdefault(item, RUNTIME_ENTRIES + len(self.module.environment))
+        return self.entry_of("%env", position, first=isinstance(item, Table))
+
+    def pointer(self, array: Atom) -> str:
+        if isinstance(array, Table) and array not in self.names:
+            is_printed = 0 < array.value.nbytes <= PRINTED_TABLE_BYTES or not self.has_env
+            self.names[array] = self.module.table(array) if is_printed else self.from_env(array)
+        return self.names[array]
+
+    # Values and memory
+
+    def visit_prim(self, stmt: Prim) -> Sequence[str]:
+        return (write_prim(self, stmt, self.module.target),)
+
+    def visit_iota(self, stmt: Iota) -> Sequence[str]:
+        return [f"<{', '.join(f'i32 {lane}' for lane in range(padded(stmt.outs[0].lanes)))}>"]
+
+    def visit_shuffle(self, stmt: Shuffle) -> Sequence[str]:
+        type_, spare = vector_of(scalar_type(stmt.outs[0].dtype), stmt.width), padded(stmt.width) - stmt.width
+        picks = [pick + spare * (pick >= stmt.width) for pick in stmt.picks]
+        return [self.shuffle(type_, [self.value(arg, stmt.width) for arg in stmt.args], picks)]
+
+    def visit_anylane(self, stmt: AnyLane) -> Sequence[str]:
+        (mask,) = stmt.args
+        real = self.value(mask)
+        if padded(mask.lanes) > mask.lanes:
+            real = self.shuffle(type_of(mask), [real], range(mask.lanes))
+        return [self.intrinsic(f"vector.reduce.or.v{padded(mask.lanes)}i1", "i1", (type_of(mask), real))]
+
+    def visit_alloc(self, stmt: Alloc) -> Sequence[str]:
+        return [self.let(f"getelementptr i8, ptr %scratch, i64 {self.memory.offsets[stmt.outs[0]]}")]
+
+    def visit_snapshot(self, stmt: Snapshot) -> Sequence[str]:
+        return [self.pointer(stmt.args[0])]
+
+    def visit_read(self, stmt: Read) -> Sequence[str]:
+        return (write_read(self, stmt, self.pointer(stmt.args[0])),)
+
+    def visit_write(self, stmt: Write) -> Sequence[str]:
+        write_write(self, stmt, self.pointer(stmt.args[0]))
+        return ()
+
+    # Calls
+
+    def visit_apply(self, stmt: Apply) -> Sequence[str]:
+        routine = Routine(stmt.function, stmt.outs[0].lanes)
+        type_, args = struct_of(stmt.outs, routine.lanes), [self.typed(arg, routine.lanes) for arg in stmt.args]
+        callee = self.from_env(routine) if self.has_env else self.module.routine(routine)
+        packed = self.let(f"call {type_} {callee}({', '.join(args)})")
+        return [self.let(f"extractvalue {type_} {packed}, {position}") for position in range(len(stmt.outs))]
+
+    def call_ours(self, name: str, scratch: str, args: str) -> str:
+        """Returns the status, after passing it on if it is a failure and this function can."""
+        status = self.let(f"call i32 {name}(ptr {scratch}, ptr {self.workers}, ptr %env, i64 {self.mode}, {args})")
+        if self.may_fail:
+            self.return_unless_zero(status)
+        return status
+
+    def visit_invoke(self, stmt: Invoke) -> Sequence[str]:
+        callee, target = stmt.callee, self.module.target
+        pointers = [
+            self.let(f"getelementptr {memory_type(buffer.dtype)}, ptr {self.pointer(buffer)}, i64 {self.value(offset)}")
+            for buffer, offset in zip(stmt.args[::2], stmt.args[1::2])
+        ]
+        if isinstance(callee, Program):
+            *arrays, scratch = pointers
+            self.store_all(["ptr"] * len(arrays), arrays, self.exchange(["ptr"] * len(arrays)))
+            results = self.let(f"getelementptr ptr, ptr %exchange, i64 {callee.num_args}")
+            self.call_ours(self.module.program(callee), scratch, f"ptr %exchange, ptr {results}")
+            return ()
+        if callee.may_fail:
+            set_mode(self, target, self.mode)
+        # Fortran takes the length of each character argument after all the others.
+        lengths = ["i64 1" for buffer in stmt.args[::2] if buffer.dtype is U8 and not callee.may_fail]
+        self.do(f"call void {self.from_env(callee)}({', '.join([*(f'ptr {x}' for x in pointers), *lengths])})")
+        if callee.may_fail:
+            set_mode(self, target, flushing_mode(target))
+            self.return_unless_zero(self.let(f"load i32, ptr {pointers[0]}"))
+        return ()
+
+    def _captured(self, stmt: Stmt, inner: Writer) -> list[Var]:
+        """What a function made from the statement must be given. Constants it can simply repeat."""
+        inner.names.update((var, self.names[var]) for var in stmt.reads if type(var.stmt) is Iota)
+        return [var for var in stmt.reads if type(var.stmt) is not Iota]
+
+    def visit_parallel(self, stmt: Parallel) -> Sequence[str]:
+        task = FunctionWriter(self.module, self.memory)
+        captured = self._captured(stmt, task)
+        types = ["ptr", "ptr", *map(type_of, captured)]
+        self.store_all(types, ["%env", self.workers, *map(self.names.__getitem__, captured)], self.exchange(types))
+        env, workers = (task.entry_of("%context", position, first=True) for position in (0, 1))
+        task.prologue += [
+            f"  %env = getelementptr i8, ptr {env}, i64 0",
+            f"  %scratch = getelementptr [{self.memory.worker_bytes} x i8], ptr {workers}, i64 %worker",
+        ]
+        task.names.update(
+            zip([*stmt.body.params, *captured], ["%begin", "%end", *task.load_all(types, "%context")[2:]])
+        )
+        task.workers, task.mode = "null", "0"
+        task.statements(stmt.body.stmts)
+        task.do("ret i32 0")
+        name = self.module.define(task, "i32", "task", "ptr %context, i64 %begin, i64 %end, i64 %worker")
+        args = f"ptr {name}, ptr %exchange, i64 {self.value(stmt.args[0])}"
+        self.return_unless_zero(self.let(f"call i32 {self.entry_of('%env', PARALLEL_FOR)}({args})"))
+        return ()
+
+    def visit_poll(self, stmt: Poll) -> Sequence[str]:
+        """All the loops of a function count down together, so that a nest of short ones polls too."""
+        refill = f"store i64 {_WORK_BETWEEN_POLLS}, ptr %budget"
+        if not self.has_budget:
+            self.prologue += ["  %budget = alloca i64", f"  {refill}"]
+            self.has_budget = True
+        left = self.let(f"sub i64 {self.let('load i64, ptr %budget')}, {min(stmt.work, _WORK_BETWEEN_POLLS)}")
+        self.do(f"store i64 {left}, ptr %budget")
+        with self.seldom(self.let(f"icmp sle i64 {left}, 0")):
+            self.do(refill)
+            self.return_unless_zero(self.let(f"call i32 {self.entry_of('%env', POLL)}()"))
+        return ()
+
+    def visit_segment(self, stmt: Segment) -> Sequence[str]:
+        inner, types = FunctionWriter(self.module, self.memory), [type_of(out) for out in stmt.outs]
+        captured = self._captured(stmt, inner)
+        inner.names.update((var, inner.fresh()) for var in captured)
+        parameters, args = ("".join(f", {type_of(x)} {each.names[x]}" for x in captured) for each in (inner, self))
+        inner.statements(stmt.body.stmts)
+        inner.store_all(types, [inner.names[out] for out in stmt.outs], "%outs")
+        inner.do("ret i32 0")
+        name = self.module.define(inner, "i32", "segment", f"{COMMON_PARAMETERS}, ptr %outs{parameters}")
+        self.call_ours(name, "%scratch", f"ptr {self.exchange(types)}{args}")
+        return self.load_all(types, "%exchange")
