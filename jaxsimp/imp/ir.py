@@ -21,6 +21,7 @@ Wherever a vector is expected, a scalar stands for itself in every lane.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from jaxsimp.dtypes import DType
 from jaxsimp.emitter import Emitter, type_of
@@ -184,12 +185,16 @@ def snapshot(emitter: Emitter, buffer: Atom) -> Atom:
     return emitter.emit(Snapshot((buffer,)), [type_of(buffer)])[0]
 
 
-def for_each(emitter: Emitter, sizes: Sequence[int], body: Callable[..., object], *indices: Index) -> None:
+def for_each(emitter: Emitter, sizes: Sequence[int], body: Callable[..., object]) -> None:
     """A nest of independent iterations that is run for its stores."""
-    if len(indices) == len(sizes):
+
+    def level(*indices: Index) -> Sequence[Atom]:
+        if len(indices) < len(sizes):
+            return emitter.for_(sizes[len(indices)], partial(level, *indices))
         body(*indices)
-    else:
-        emitter.for_(sizes[len(indices)], lambda index: for_each(emitter, sizes, body, *indices, index) or ())  # type: ignore[func-returns-value]
+        return ()
+
+    level()
 
 
 def lanes(emitter: Emitter, width: int, body: Callable[[Index], object], axis: Stmt | Var | None) -> None:

@@ -217,16 +217,15 @@ class LaneRewriter(ImpRewriter):
         emitter, inits = self.emitter, self.operands(stmt.args)
         types = [self.type_for(carry) for carry in stmt.carries]
 
-        def step(*carries: Atom) -> Sequence[Atom]:
+        def step(mask: Atom, *carries: Atom) -> Sequence[Atom]:
             self._poll(work(stmt.body.stmts))
-            return self.inline(stmt.body, *carries)
+            return self._masked(mask, stmt.body, *carries)
 
         if types[0][2] == 1:
-            return emitter.while_(inits, step, types)
+            return emitter.while_(inits, partial(step, self.mask), types)
 
         def body(_: Atom, active: Atom, *carries: Atom) -> Sequence[Atom]:
-            self._poll(work(stmt.body.stmts))
-            wanted, *following = self._masked(active, stmt.body, TRUE, *carries)
+            wanted, *following = step(active, TRUE, *carries)
             still_active = emitter.prim("and", active, wanted)
             merged = [emitter.prim("select", active, new, old) for new, old in zip(following, carries)]
             return [self.any_lane(still_active), still_active, *merged]

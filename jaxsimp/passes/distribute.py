@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from jaxsimp.cost import work
-from jaxsimp.emitter import Emitter
 from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction
 from jaxsimp.reasons import Reason
@@ -155,15 +154,15 @@ class _Distributor(Rewriter):
             positions = [position for position, each in enumerate(split.result_stages) if each == stage]
             if positions or split.exports[stage]:
                 body = partial(self._stage_body, split, stage, positions, dict(stored))
-                results = self._loop(self.emitter, split, stage, positions, body)
+                results = self._loop(split, stage, positions, body)
                 outs.update(zip(positions, results))
                 stored.update(zip(split.exports[stage], stored_because(Reason.DISTRIBUTED, results[len(positions) :])))
         return [outs[position] for position in range(len(outs))]
 
     def _loop(
-        self, emitter: Emitter, split: _Split, stage: int, positions: list[int], body: Callable[..., Sequence[Atom]]
+        self, split: _Split, stage: int, positions: list[int], body: Callable[..., Sequence[Atom]]
     ) -> Sequence[Atom]:
-        loop = split.loop
+        loop, emitter = split.loop, self.emitter
         if isinstance(loop, Fold):
             inits = self.operands([loop.args[position] for position in positions if position < len(loop.args)])
             if inits or (stage != MIDDLE and loop.may_not_return):

@@ -84,6 +84,7 @@ class _Group:
         self.needs: dict[_Group, None] = {}
         self.users: dict[_Group, None] = {}
         self.merged_into: _Group | None = None
+        self.size: int | None = None  # only a loop that might merge is described
 
     def describe(self, loop: For) -> None:
         self.size, self.statements = loop.size, len(loop.body.walk())
@@ -169,7 +170,7 @@ def _plan(stmts: Sequence[Stmt]) -> list[list[Stmt]] | None:
 
 
 def _can_merge(first: _Group, second: _Group) -> bool:
-    if first is second or getattr(first, "size", None) != second.size:
+    if first is second or first.size != second.size:
         return False
     if first.statements + second.statements > MAX_STATEMENTS:
         return False

@@ -68,7 +68,7 @@ FAULTS = {
         "imp.lanes.LaneRewriter.visit_case", '_masked(emitter.prim("and", self.mask, taken)', "_masked(taken"
     ),
     "masks: a finished lane's memory is written": Fault(
-        "imp.lanes.LaneRewriter.visit_while", "_masked(active,", "_masked(self.mask,"
+        "imp.lanes.LaneRewriter.visit_while", "step(active,", "step(self.mask,"
     ),
     "tails: overlapping lanes are summed twice": Fault(
         "imp.vectorize._Vectorizer._vector_loop", "if overlaps_in_loop and following", "if 0"
