@@ -287,11 +287,17 @@ class Emitter:
         return [each[0] if len(set(each)) == 1 else out for each, out in zip(alternatives, outs)]
 
 
-def filling(array: Atom) -> Const | None:
-    """The constant that the array merely repeats."""
+def repeated_scalar(array: Atom) -> Atom | None:
+    """The scalar that the array merely repeats."""
     while type(array.stmt) is For and (repeated := _repeated_row(array.stmt, array)):
         array = repeated[0]
-    return array if type(array) is Const else None
+    return None if array.shape else array
+
+
+def filling(array: Atom) -> Const | None:
+    """The constant that the array merely repeats."""
+    scalar = repeated_scalar(array)
+    return scalar if type(scalar) is Const else None
 
 
 def _masked_choice(case: Case, out: Atom) -> list[Atom] | None:

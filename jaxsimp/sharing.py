@@ -1,8 +1,6 @@
 """Chooses the nested jaxprs to compile once, as functions. Inlining nested shared `jit`s would be exponential."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any
 
 from jaxsimp.concrete import Jaxpr
 
@@ -29,16 +27,8 @@ def shared_bodies(program: Jaxpr) -> list[Jaxpr]:
 
 def _visit(jaxpr: Jaxpr, callees: dict[Jaxpr, Counter[Jaxpr]]) -> None:
     """Records each jaxpr after those inside it."""
-    inner = Counter(callee for eqn in jaxpr.eqns if eqn.params for callee in _jaxprs_in(eqn.params.values()))
+    inner = Counter(callee for eqn in jaxpr.eqns if eqn.params for callee in eqn.bodies())
     for callee in inner:
         if callee not in callees:
             _visit(callee, callees)
     callees[jaxpr] = inner
-
-
-def _jaxprs_in(params: Iterable[Any]) -> Iterator[Jaxpr]:
-    for param in params:
-        if isinstance(param, Jaxpr):
-            yield param
-        elif isinstance(param, tuple) and param and not isinstance(param[0], int):
-            yield from _jaxprs_in(param)

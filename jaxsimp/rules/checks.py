@@ -90,7 +90,8 @@ def require_at_least(least: int, **params: Iterable[int]) -> None:
 
 
 def require_one_dtype(*operands: Atom) -> None:
-    require(len({operand.dtype for operand in operands}) == 1, "there must be operands, all with one element type")
+    require(operands, "there must be operands")
+    require(len({operand.dtype for operand in operands}) == 1, "the operands must have one element type")
 
 
 def require_one_shape(*operands: Atom) -> None:

@@ -12,7 +12,8 @@ from jaxsimp.elements.complex import Complex
 from jaxsimp.elements.generic import Number, build_for, equal, flatten, imag, real, select
 from jaxsimp.elements.values import COMPLEX_PARTS
 from jaxsimp.mathlib import complex_functions as functions
-from jaxsimp.rules.elementwise import broadcast_element, broadcast_shape, require_kinds, require_one_type
+from jaxsimp.rules.checks import require_one_dtype
+from jaxsimp.rules.elementwise import broadcast_element, broadcast_shape, require_kinds
 from jaxsimp.rules.table import complex_rule, dtype_named, require
 from jaxsimp.simp_ir import Atom
 
@@ -24,7 +25,7 @@ def map_numbers(function: Callable[..., Number], *operands: Number) -> Number:
 
 def require_complex(*operands: Number) -> None:
     require(all(isinstance(operand, Complex) for operand in operands), "the operands must all be complex")
-    require_one_type(flatten(operands))
+    require_one_dtype(*flatten(operands))
 
 
 def _define(**functions: Callable[..., Number]) -> None:
@@ -137,7 +138,7 @@ def imaginary_part(z: Complex) -> Atom:
 def complex_(re: Atom, im: Atom) -> Number:
     require(isinstance(re, Atom) and isinstance(im, Atom), "the parts must be real")
     require_kinds([re, im], "f")
-    require_one_type([re, im])
+    require_one_dtype(re, im)
     return Complex(re, im) if re.shape == im.shape else map_numbers(Complex, re, im)
 
 

@@ -16,7 +16,8 @@ from jaxsimp.dtypes import BOOL
 from jaxsimp.emitter import filling
 from jaxsimp.folding import sole_op
 from jaxsimp.rewriter import Rewriter
-from jaxsimp.rules.elementwise import map_elements, require_one_type
+from jaxsimp.rules.checks import require_one_dtype
+from jaxsimp.rules.elementwise import map_elements
 from jaxsimp.rules.table import rule
 from jaxsimp.simp_ir import Atom, Case, Function, Update
 
@@ -25,7 +26,7 @@ _SMALLEST_WORTH_IT = 64  # elements; a smaller array is added to in a few instru
 
 @rule("add_any")
 def add_any(x: Atom, y: Atom) -> Atom:
-    require_one_type((x, y))
+    require_one_dtype(x, y)
     if x.dtype.is_float and x.shape == y.shape and x.size > _SMALLEST_WORTH_IT:
         for total, term in ((x, y), (y, x)):
             updates, base = _history(term)

@@ -7,11 +7,13 @@ from typing import Any
 
 from jaxsimp import builder as b
 from jaxsimp.builder import Atoms, Definition, bitcast, build_case, build_for, convert, select
-from jaxsimp.dtypes import BOOL, signed, unsigned
+from jaxsimp.dtypes import BOOL, DType, signed, unsigned
+from jaxsimp.emitter import repeated_scalar
 from jaxsimp.index import Index
 from jaxsimp.mathlib import arithmetic, floats
+from jaxsimp.rules.checks import require_one_dtype
 from jaxsimp.rules.table import dtype_named, require, rule
-from jaxsimp.simp_ir import Atom, For, Shape
+from jaxsimp.simp_ir import Atom, Shape
 
 # What each primitive does to one element. It takes scalar atoms, and the primitive's parameters as keywords.
 SCALAR_FUNCTIONS: dict[str, Callable[..., Atom]] = {}
@@ -45,10 +47,6 @@ def require_kinds(operands: Sequence[Atom], kinds: str) -> None:
         require(False, f"expected operands of {' or '.join(_KIND_NAMES[kind] for kind in kinds)} type")
 
 
-def require_one_type(operands: Sequence[Atom]) -> None:
-    require(len({operand.dtype for operand in operands}) == 1, "the operands must have one element type")
-
-
 def elementwise(primitive: str, kinds: str, mixed: bool = False) -> Callable[[Definition], Definition]:
     """Makes a function on scalars the rule for a primitive. Unless `mixed`, its operands have one type."""
 
@@ -58,7 +56,7 @@ def elementwise(primitive: str, kinds: str, mixed: bool = False) -> Callable[[De
         def mapped(*operands: Atom, **params: Any) -> Atom:
             require_kinds(operands, kinds)
             if not mixed:
-                require_one_type(operands)
+                require_one_dtype(*operands)
             result: Atom = map_elements(partial(function, **params), *operands)
             return result
 
@@ -133,7 +131,7 @@ define(
 def mul(x: Atom, y: Atom, *, out_dtype: str | None = None) -> Atom:
     if out_dtype is not None:
         x, y = convert(x, dtype_named(out_dtype)), convert(y, dtype_named(out_dtype))
-    require_one_type([x, y])
+    require_one_dtype(x, y)
     require_kinds([x], "iuf")
     return x * y
 
@@ -173,24 +171,33 @@ def convert_element_type(x: Atom, *, new_dtype: str) -> Atom:
 
 @rule("bitcast_convert_type")
 def bitcast_convert_type(x: Atom, *, new_dtype: str) -> Atom:
-    """A change of width adds or removes a last axis, with the least significant part first."""
     old, new = x.dtype, dtype_named(new_dtype)
     require(old is new or BOOL not in (old, new), "bool has no bits to cast")
-    if old.bits == new.bits:
-        return map_elements(lambda element: bitcast(element, new), x)
-    old_word, new_word = unsigned(old), unsigned(new)
+    return recut_bits(x, old.bits, new.bits, new)
+
+
+def recut_bits(x: Atom, old_bits: int, new_bits: int, storage: DType) -> Atom:
+    """Each element's low `old_bits` become pieces of `new_bits`, which may not fill `storage`.
+
+    A change of width adds or removes a last axis, with the least significant part first.
+    """
+    if old_bits == new_bits:
+        return map_elements(lambda element: bitcast(element, storage), x)
+    require(max(old_bits, new_bits) % min(old_bits, new_bits) == 0, "one width must divide the other")
+    old_word, new_word = unsigned(x.dtype), unsigned(storage)
 
     def split(*i: Index) -> Atom:
-        shifted = bitcast(x[i[:-1]], old_word) >> b.ordinal(i[-1] * new.bits, old_word)
-        return bitcast(convert(shifted, new_word), new)
+        shifted = bitcast(x[i[:-1]], old_word) >> b.ordinal(i[-1] * new_bits, old_word)
+        return bitcast(convert(shifted, new_word) & (1 << new_bits) - 1, storage)
 
     def join(*i: Index) -> Atom:
-        parts = [convert(bitcast(x[*i, k], old_word), new_word) << k * old.bits for k in range(x.shape[-1])]
-        return bitcast(reduce(operator.or_, parts), new)
+        pieces = (bitcast(x[*i, k], old_word) & (1 << old_bits) - 1 for k in range(x.shape[-1]))
+        placed = [convert(piece, new_word) << k * old_bits for k, piece in enumerate(pieces)]
+        return bitcast(reduce(operator.or_, placed), storage)
 
-    if old.bits > new.bits:
-        return build_for((*x.shape, old.bits // new.bits), split)
-    require(x.shape[-1:] == (new.bits // old.bits,), f"the last axis must have {new.bits // old.bits} elements")
+    if old_bits > new_bits:
+        return build_for((*x.shape, old_bits // new_bits), split)
+    require(x.shape[-1:] == (new_bits // old_bits,), f"the last axis must have {new_bits // old_bits} elements")
     return build_for(x.shape[:-1], join)
 
 
@@ -211,7 +218,7 @@ SCALAR_FUNCTIONS["select_n"] = choose
 def select_n(which: Atom, first: Atom, *others: Atom) -> Atom:
     cases = (first, *others)
     require_kinds([which], "biu")
-    require_one_type(cases)
+    require_one_dtype(*cases)
     require(which.dtype is not BOOL or len(cases) <= 2, "a bool chooses between at most two cases")
     require(all(case.shape == first.shape for case in cases), "the cases must have one shape")
     require(which.shape in ((), first.shape), "the predicate must be a scalar or have the cases' shape")
@@ -220,10 +227,3 @@ def select_n(which: Atom, first: Atom, *others: Atom) -> Atom:
         selector = b.maximum(selector, 0) if which.dtype.is_signed else selector
         return build_case(selector, [partial(tuple, [case]) for case in cases])[0]
     return map_elements(choose, which, *cases)
-
-
-def repeated_scalar(array: Atom) -> Atom | None:
-    """The scalar that all the elements are known to be, if there is one."""
-    while type(loop := array.stmt) is For and array.shape and not loop.body.stmts:
-        array = loop.body.results[loop.outs.index(array)]
-    return None if array.shape else array

@@ -38,16 +38,6 @@ def annotated_identity(*operands: Atom, **_: Any) -> Sequence[Atom]:
     return operands
 
 
-@rule("tie")
-def tie(_: Atom, x: Atom) -> Atom:
-    return x
-
-
-@rule("dce_sink")
-def dce_sink(_: Atom, *, prevent_mlir_dce: Any = False) -> Sequence[Atom]:
-    return []
-
-
 @checked_rule("iota")
 def iota(*, dtype: str, shape: Ints, dimension: int) -> Atom:
     require_at_least(0, shape=shape)

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
-from operator import and_, or_
+from operator import and_
 from typing import Any
 
-from jaxsimp.builder import bitcast, build_for, clz, convert, eq, ordinal, popcount, select
+from jaxsimp.builder import bitcast, clz, convert, eq, popcount, select
 from jaxsimp.concrete import is_key
-from jaxsimp.dtypes import BOOL, BY_NAME, I8, I32, unsigned
+from jaxsimp.dtypes import BOOL, BY_NAME, I8, I32
 from jaxsimp.elements.generic import real
 from jaxsimp.elements.narrow import NARROW, NarrowFloat, NarrowInteger, Specials
 from jaxsimp.elements.values import Value, assemble, element_of, part_types, parts_of
 from jaxsimp.elements.widening import narrow, widen
-from jaxsimp.index import Index
 from jaxsimp.mathlib.floats import is_nan
-from jaxsimp.rules.elementwise import map_elements
+from jaxsimp.rules.elementwise import map_elements, recut_bits
 from jaxsimp.rules.table import require, value_rule
 from jaxsimp.simp_ir import Atom
 
@@ -38,30 +37,11 @@ def _width(element: str) -> int:
 
 @value_rule("bitcast_convert_type")
 def bitcast_convert_type(x: Value, *, new_dtype: str) -> Value:
-    """A change of width adds or removes a last axis, with the least significant part first."""
     if element_of(x) == new_dtype:
         return x
     old_bits, new_bits = _width(element_of(x)), _width(new_dtype)
     (source,), (storage,) = parts_of(x), part_types(new_dtype)
-    old_word, new_word = unsigned(source.dtype), unsigned(storage)
-    require(max(old_bits, new_bits) % min(old_bits, new_bits) == 0, "one width must divide the other")
-
-    def split(*i: Index) -> Atom:
-        shifted = bitcast(source[i[:-1]], old_word) >> ordinal(i[-1] * new_bits, old_word)
-        return bitcast(convert(shifted, new_word) & (1 << new_bits) - 1, storage)
-
-    def join(*i: Index) -> Atom:
-        pieces = (bitcast(source[*i, k], old_word) & (1 << old_bits) - 1 for k in range(x.shape[-1]))
-        return bitcast(
-            reduce(or_, [convert(piece, new_word) << k * old_bits for k, piece in enumerate(pieces)]), storage
-        )
-
-    if old_bits == new_bits:
-        return assemble(new_dtype, [build_for(x.shape, lambda *i: bitcast(source[i], storage))])
-    if old_bits > new_bits:
-        return assemble(new_dtype, [build_for((*x.shape, old_bits // new_bits), split)])
-    require(x.shape[-1:] == (new_bits // old_bits,), f"the last axis must have {new_bits // old_bits} elements")
-    return assemble(new_dtype, [build_for(x.shape[:-1], join)])
+    return assemble(new_dtype, [recut_bits(source, old_bits, new_bits, storage)])
 
 
 def _on_bits(kind: type, function: Callable[..., Atom], *operands: Value) -> Any:
