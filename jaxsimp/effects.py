@@ -18,6 +18,7 @@ import numpy as np
 from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Literal, Opaque, Source, Var
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend.spelling import CALLS
+from jaxsimp.frontend.wording import at
 from jaxsimp.simp_ir import Symbol
 
 
@@ -181,7 +182,7 @@ class _Body:
                 _call(self.program.purify(bodies[0], (*bodies[0].invars, *token)), (), (), eqn), operands, results
             )
         else:
-            raise UnsupportedError(f"{eqn.primitive} at {eqn.source}: refs and effects are not supported in it")
+            raise UnsupportedError(f"{eqn.primitive}{at(eqn.source)}: refs and effects are not supported in it")
 
     def _scan(self, eqn: Eqn, token: list[Var]) -> None:
         """Refs among the constants become carries. A scanned ref stays scanned, and its new rows are stacked."""

@@ -14,6 +14,7 @@ from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend import read
 from jaxsimp.frontend.atomic import replacing
 from jaxsimp.frontend.constants import require_consts
+from jaxsimp.frontend.wording import at
 from jaxsimp.rules import has_rule
 from jaxsimp.runtime import jit
 from jaxsimp.stages import Stages
@@ -67,6 +68,6 @@ def _without_suffix(path: str) -> Path:
 
 def _refuse(callback: Callback) -> NoReturn:
     is_equinox = callback.source is not None and "equinox" in Path(callback.source.file).parts[-2:]
-    place = f" at {callback.source}" if callback.source else ""
+    place = at(callback.source)
     advice = _ADVICE["equinox" if is_equinox else callback.primitive]
     raise UnsupportedError(f"{callback.primitive}{place} calls Python, which an exported program lacks. {advice}")
