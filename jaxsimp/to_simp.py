@@ -147,7 +147,9 @@ def _simplify_equation(eqn: Eqn, args: list[Value], shared: SharedBodies) -> Seq
 
 
 def _sharing_key(eqn: Eqn, args: list[Value]) -> Hashable:
-    key = (eqn.primitive, *args, *eqn.params.items(), *[var.type for var in eqn.outvars])
+    """Floats go by their text, since 0.0 equals -0.0."""
+    params = [(name, repr(x) if isinstance(x, float | complex) else x) for name, x in eqn.params.items()]
+    key = (eqn.primitive, *args, *params, *[var.type for var in eqn.outvars])
     try:
         hash(key)
     except TypeError:

@@ -71,3 +71,12 @@ def test_deeply_shared_calls_are_compiled_once():
     compiled = compile_function(calls[-1], x)
     assert_close(compiled(x), expected(21, x))
     assert compiled.llvm_ir.count("\n") < 30_000
+
+
+def test_gathers_that_differ_in_the_sign_of_a_zero_fill_are_not_shared():
+    def gathers(x, i):
+        numbers = lax.GatherDimensionNumbers((), (0,), (0,))
+        return [lax.gather(x, i, numbers, (1,), mode="fill", fill_value=zero) for zero in (0.0, -0.0)]
+
+    results = run(gathers, normal(3), np.array([[7]], "int32"))
+    assert [np.signbit(result).item() for result in results] == [False, True]
