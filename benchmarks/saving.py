@@ -3,28 +3,25 @@
     python benchmarks/saving.py save FOLDER [--programs benchmarks/ecosystem.py] [NAME...]
     other/python benchmarks/saving.py check FOLDER
 
-`save` compiles each live jaxpr, and writes its arguments and results beside its saved file. `check` needs only those.
+`save` compiles each live jaxpr, and writes its arguments and results beside its saved file. `check` needs only those,
+and so takes only exact names.
 """
 
 import argparse
-import importlib
 import os
 import pickle
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-from registry import PROGRAMS, Program
+from c_caller import plain
+from registry import Program, choosing_parser, chosen_programs
 
 import jaxsimp
-
-
-def plain(value: Any) -> np.ndarray:
-    is_key = isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(value) if is_key else value)
 
 
 def bits(results: Any) -> list[tuple[str, tuple[int, ...], bytes]]:
@@ -60,29 +57,27 @@ def check(path: Path) -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("step", choices=["save", "check"])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", help="programs (default: all)")
-    parser.add_argument("--programs", type=Path, default=Path(__file__).with_name("programs.py"))
-    options = parser.parse_intermixed_args()
+    leading = argparse.ArgumentParser(add_help=False)
+    leading.add_argument("step", choices=["save", "check"])
+    leading.add_argument("folder", type=Path)
+    options = choosing_parser(__doc__, parents=[leading]).parse_intermixed_args()
     os.environ["JAXSIMP_CACHE_DIR"] = ""  # With the cache, both steps could run the very same code.
     if options.step == "save":
-        sys.path.insert(0, str(options.programs.parent))
-        importlib.import_module(options.programs.stem)
+        jobs = {program.name: partial(save, program, options.folder) for program in chosen_programs(options)}
         options.folder.mkdir(parents=True, exist_ok=True)
-    names = options.names or (PROGRAMS or sorted(path.stem for path in options.folder.glob("*.jaxsimp")))
+    else:
+        names = options.names or sorted(path.stem for path in options.folder.glob("*.jaxsimp"))
+        jobs = {name: partial(check, options.folder / f"{name}.jaxsimp") for name in names}
     failed = 0
-    for name in names:
+    for name, job in jobs.items():
         try:
-            is_saving = options.step == "save"
-            verdict = save(PROGRAMS[name], options.folder) if is_saving else check(options.folder / f"{name}.jaxsimp")
+            verdict = job()
         except Exception as error:
             failed += 1
             verdict = f"FAILED {type(error).__name__}: {' '.join(str(error).split())[:160]}"
         print(f"{name:36}{verdict}", flush=True)
-    print(f"{failed} of {len(names)} failed with jax {jax.__version__}")
-    return bool(failed) or not names
+    print(f"{failed} of {len(jobs)} failed with jax {jax.__version__}")
+    return bool(failed) or not jobs
 
 
 if __name__ == "__main__":
