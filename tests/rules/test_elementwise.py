@@ -179,7 +179,7 @@ def test_one_predicate_for_a_large_array_is_a_branch(shape, is_branch):
         ("f32[3] = add a i", "one element type"),
         ("f32[3] = add a b", "shapes must agree"),
         ("f32[3] = add a m", "one rank"),
-        ("f32[3] = add a", "missing"),
+        ("f32[3] = add a", "expected 2 operands, but found 1"),
         ("f32[3] = and a a", "expected operands of bool"),
         ("i32[3] = sin i", "floating-point"),
         ("i32[3] = pow i i", "floating-point"),
