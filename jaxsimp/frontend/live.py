@@ -153,8 +153,7 @@ class Converter:
 
     def _expansion(self, live: Any, function: Callable[..., Any], eqn: Eqn) -> Jaxpr:
         ins, outs = tuple(atom.aval for atom in live.invars), tuple(var.aval for var in live.outvars)
-        # Types are in the key because 1, 1.0 and True are equal.
-        params = tuple((name, type(value), value) for name, value in live.params.items())
+        params = tuple((name, _exactly(value)) for name, value in live.params.items())
         key: Any = (live.primitive, ins, params, live.ctx)
         try:
             hash(key)
@@ -253,6 +252,13 @@ def _array_type(aval: Any) -> ArrayType:
     if isinstance(aval, core.AbstractToken):
         return ArrayType("token", ())
     raise _UnsupportedValueError(f"values of type {aval} are not supported")
+
+
+def _exactly(value: Any) -> Any:
+    """A key that tells apart 1, 1.0 and True, and 0.0 and -0.0, which are equal."""
+    if isinstance(value, tuple):
+        return type(value), *map(_exactly, value)
+    return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else value
 
 
 def _user_line(traceback: Any) -> Source | None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxsimp.concrete import ArrayType, Opaque, is_key
-from jaxsimp.frontend.constants import key_words, numpy_dtype
+from jaxsimp.frontend.constants import numpy_dtype, stored_shape
 from jaxsimp.frontend.limits import check_shape
 from jaxsimp.frontend.older_units import UNIT
 
@@ -75,7 +75,7 @@ def parse_array(text: str, type_: ArrayType) -> np.ndarray:
     if type_.is_ref or type_.dtype in ("token", UNIT.dtype):
         raise ValueError(f"a value of type {type_} cannot be written down")
     dtype = numpy_dtype(type_.dtype)
-    shape = (*type_.shape, key_words(type_.dtype)) if is_key(type_.dtype) else type_.shape
+    shape = stored_shape(type_)
     if type_.dtype == "float0" or 0 in shape:
         return np.zeros(shape, dtype)
     if "..." in text:

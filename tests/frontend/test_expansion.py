@@ -72,6 +72,12 @@ def test_a_registered_rule_serves_live_and_printed_programs():
         np.testing.assert_array_equal(run(read(source), VECTOR), VECTOR**3)
 
 
+def test_parameters_that_are_equal_but_not_the_same_get_their_own_expansions():
+    primitive = make_primitive("test_signed", lambda x, *, signs: jnp.copysign(x, signs[0]))
+    closed = jax.make_jaxpr(lambda x: [primitive.bind(x, signs=(zero,)) for zero in (0.0, -0.0)])(VECTOR)
+    np.testing.assert_array_equal(jaxsimp.compile(closed)(VECTOR), [abs(VECTOR), -abs(VECTOR)])
+
+
 def test_a_jitted_function_follows_a_rule_that_is_changed():
     primitive = make_primitive("test_changed")
     functions = [jaxsimp.jit(lambda x: primitive.bind(x), numpy=numpy) for numpy in (False, True)]
