@@ -29,26 +29,32 @@ def run_steps(scope, steps):
 
 def _successor(s, x, first):
     """The next value of a carry: something new, an update of it, or itself. `first` is its value outside."""
-    following = s.run_one(
-        lambda: s.like(x.shape, x.dtype),
-        lambda: mixed(s, x, s.like(x.shape, x.dtype)),
-        lambda: mixed(s, x, s.like(x.shape, x.dtype)),
-        lambda: mixed(s, x, cast(s.fit(s.pick(), x.shape), x.dtype)),
-        lambda: mixed(s, x, lax.rev(x, range(x.ndim))),
-        lambda: mixed(s, updated(s, x), first),
-        lambda: updated(s.inner([lax.rev(first, range(x.ndim))]), x),
+    tamed = s.tamed if s.is_repeated else lambda x: x
+
+    def overwritten_from_first():
+        half = lax.slice(lax.rev(first, range(x.ndim)), [0] * x.ndim, [-(-size // 2) for size in x.shape])
+        new = mixed(s, half, s.like(half.shape, x.dtype))
+        return lax.dynamic_update_slice(x, tamed(new), [np.int32(size // 3) for size in x.shape])
+
+    return s.run_one(
+        lambda: tamed(s.like(x.shape, x.dtype)),
+        lambda: tamed(mixed(s, x, s.like(x.shape, x.dtype))),
+        lambda: tamed(mixed(s, x, s.like(x.shape, x.dtype))),
+        lambda: tamed(mixed(s, x, cast(s.fit(s.pick(), x.shape), x.dtype))),
+        lambda: tamed(mixed(s, x, lax.rev(x, range(x.ndim)))),
+        lambda: tamed(mixed(s, updated(s, x), first)),
         lambda: x if x.dtype == bool else lax.add(x, scalar(1, x)),
+        overwritten_from_first,
         lambda: updated(s, x),
         lambda: updated(s, x),
         lambda: lax.select(s.like((), "bool"), updated(s, x), x),
         lambda: x,
     )
-    return s.tamed(following) if s.is_repeated and following is not x else following
 
 
 def _carries(s):
     first = s.array(0)
-    if s.chance(0.4):  # An array that nothing else uses can be overwritten.
+    if s.chance(0.5):  # An array that nothing else uses can be overwritten.
         first = mixed(s, first, s.like(first.shape, first.dtype))
     return [first, *(s.like(first.shape, first.dtype) if s.chance(0.5) else s.array(0) for _ in range(s.below(5) // 2))]
 

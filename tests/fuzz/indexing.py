@@ -37,23 +37,26 @@ def gather(s):
 
 
 def updated(s, x):
+    """Only the new elements are tamed, so that the array can stay where it is."""
+    tamed = s.tamed if s.is_repeated else lambda x: x
     if not x.ndim:
-        return mixed(s, x, s.like((), x.dtype))
+        return tamed(mixed(s, x, s.like((), x.dtype)))
     if s.chance(0.5):
         starts, sizes = _window(s, x)
         new = s.like(sizes, x.dtype)
         if s.chance(0.5):
             source = s.one_of(starts, [np.int32(0)] * x.ndim)
             new = mixed(s, lax.dynamic_slice(x, source, sizes, allow_negative_indices=False), new)
-        return lax.dynamic_update_slice(x, new, starts, allow_negative_indices=False)
+        return lax.dynamic_update_slice(x, tamed(new), starts, allow_negative_indices=False)
     axis = s.below(x.ndim)
     size, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
     if x.dtype != bool and s.chance(0.4):
         count = s.size(s.budget * size // x.size)
-        return x.at[*[slice(None)] * axis, s.index(size, (count,))].add(s.like((*before, count, *after), x.dtype))
+        places = x.at[*[slice(None)] * axis, s.index(size, (count,))]
+        return places.add(tamed(s.like((*before, count, *after), x.dtype)))
     last = s.run_one(lambda: s.below(size), lambda: s.index(size), lambda: slice(size // 2, None, s.between(1, 2)))
     shape = (*before, *([len(range(size)[last])] if isinstance(last, slice) else []), *after)
-    return x.at[*[slice(None)] * axis, last].set(s.like(shape, x.dtype))
+    return x.at[*[slice(None)] * axis, last].set(tamed(s.like(shape, x.dtype)))
 
 
 @operation(6)
