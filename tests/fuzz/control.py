@@ -32,9 +32,11 @@ def _successor(s, x, first):
     tamed = s.tamed if s.is_repeated else lambda x: x
 
     def overwritten_from_first():
-        half = lax.slice(lax.rev(first, range(x.ndim)), [0] * x.ndim, [-(-size // 2) for size in x.shape])
-        new = mixed(s, half, s.like(half.shape, x.dtype))
-        return lax.dynamic_update_slice(x, tamed(new), [np.int32(size // 3) for size in x.shape])
+        if not x.ndim:
+            return first
+        axis, place = int(np.argmax(x.shape)), s.index(max(x.shape))
+        row = lax.dynamic_index_in_dim(first, place, axis)
+        return lax.dynamic_update_index_in_dim(x, tamed(mixed(s, row, s.like(row.shape, x.dtype))), place + 1, axis)
 
     return s.run_one(
         lambda: tamed(s.like(x.shape, x.dtype)),
@@ -44,6 +46,7 @@ def _successor(s, x, first):
         lambda: tamed(mixed(s, x, lax.rev(x, range(x.ndim)))),
         lambda: tamed(mixed(s, updated(s, x), first)),
         lambda: x if x.dtype == bool else lax.add(x, scalar(1, x)),
+        overwritten_from_first,
         overwritten_from_first,
         lambda: updated(s, x),
         lambda: updated(s, x),
