@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxsimp.collector import collector_paused
 from jaxsimp.errors import Error, ParseError, UnsupportedError
+from jaxsimp.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from jaxsimp.c_object import export
@@ -13,8 +14,6 @@ if TYPE_CHECKING:
     from jaxsimp.interop.jit import jit
     from jaxsimp.saved import save
     from jaxsimp.simplified import simplify
-
-__version__ = "0.1.0"
 
 # Each name is imported when it is first used, so that reading text waits for neither LLVM nor JAX.
 _HOMES = {

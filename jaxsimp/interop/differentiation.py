@@ -7,8 +7,9 @@ from typing import Any
 import jax
 from jax._src.util import split_list, subs_list, weakref_lru_cache
 
+from jaxsimp.frontend.releases import is_before
 from jaxsimp.interop.call import bind_without_copies, call_p, inner_type
-from jaxsimp.interop.releases import IS_OLDER, ad
+from jaxsimp.interop.releases import ad
 
 
 def jvp(primals: Sequence[Any], tangents: Sequence[Any], *, jaxpr: Any, **params: Any) -> tuple[Any, Any]:
@@ -32,7 +33,7 @@ def linearize(is_vjp: bool, nonzero_in: Sequence[bool], *primals: Any, jaxpr: An
         derivatives = call_p.bind(*residuals, *nonzero, *jax.tree.leaves(structured), jaxpr=linear, **params)
         return _among_zeros(derivatives, nonzero_out, result_types)
 
-    if IS_OLDER:  # It has no structured residuals.
+    if is_before(0, 11, 1):  # It has no structured residuals.
         return results, nonzero_out, residuals, lambda residuals, *tangents: derivative(residuals, (), *tangents)
     return results, nonzero_out, residuals, layout.unpack()[2].update(structured).unflatten(), derivative
 

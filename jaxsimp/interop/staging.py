@@ -6,8 +6,9 @@ from typing import Any
 
 from jax._src.util import merge_lists, partition_list, split_list, subs_list
 
+from jaxsimp.frontend.releases import is_before
 from jaxsimp.interop.call import bind_without_copies, call_p, outer_type
-from jaxsimp.interop.releases import IS_OLDER, core, partial_eval, remat
+from jaxsimp.interop.releases import core, partial_eval, remat
 
 
 def evaluate_partially(trace: Any, *tracers: Any, jaxpr: Any, **params: Any) -> list[Any]:
@@ -35,14 +36,14 @@ split_by_policy = partial(
 
 def rematerialize(context: Any, *args: Any, jaxpr: Any, **params: Any) -> tuple[Any, ...]:
     """What `jax.checkpoint` uses under the option `jax_remat3`."""
-    options = (context,) if IS_OLDER else (context.policy, context.custom_vjp_rules, False)
+    options = (context,) if is_before(0, 11) else (context.policy, context.custom_vjp_rules, False)
     forward, again, _ = remat.remat_jaxpr(jaxpr, *options)
     results, saved = split_list(bind_without_copies(*args, jaxpr=forward, **params), [len(jaxpr.out_avals)])
 
     def recompute(saved: Sequence[Any], *args: Any) -> Any:
         return call_p.bind(*saved, *args, jaxpr=again, **params)
 
-    return (results, partial(recompute, saved)) if IS_OLDER else (results, saved, recompute)
+    return (results, partial(recompute, saved)) if is_before(0, 12) else (results, saved, recompute)
 
 
 def drop_dead_code(used_results: Sequence[bool], *rest: Any) -> tuple[Sequence[bool], Any]:

@@ -20,6 +20,7 @@ import numpy as np
 import platformdirs
 
 from jaxsimp.target import Target
+from jaxsimp.version import __version__
 
 MAX_BYTES = 512 << 20
 _CHECKSUM_BYTES, _BLOCK_BYTES = 32, 4096
@@ -34,8 +35,9 @@ def key_for(program: bytes, target: Target) -> str:
 
 @cache
 def _compiler_digest() -> bytes:
-    """NumPy is here because it folds constants."""
-    digest = hashlib.sha256(repr((llvmlite.__version__, llvm.llvm_version_info, np.__version__, sys.version)).encode())
+    """NumPy is here because it folds constants, and our version because a frozen application has no source."""
+    versions = __version__, llvmlite.__version__, llvm.llvm_version_info, np.__version__, sys.version
+    digest = hashlib.sha256(repr(versions).encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.digest()
