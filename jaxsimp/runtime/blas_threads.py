@@ -3,13 +3,17 @@
 At these sizes its threads gain little, and they meet at spinning barriers: with another core busy, a Cholesky
 factorisation of 200 rows has taken a hundred times as long as on one thread. The setting is the process's, so it is
 restored when the last such call ends.
+
+OpenBLAS's threaded LU also takes half a megabyte of its caller's stack, so a small stack gets the same limit.
 """
 
 import ctypes
 import os
+from collections.abc import Iterable
 
 from jaxsimp.runtime.native import Module, Routine, install, static_words, words_at
 from jaxsimp.runtime.once import once
+from jaxsimp.runtime.stacks import define_has_small_stack
 from jaxsimp.simp_ir import External, Function, call_graph
 
 SMALLEST, LARGEST = 17 * 17, 2 * 512 * 512  # elements; below, LAPACK never uses threads, and above, they pay
@@ -29,6 +33,23 @@ def has_mid_sized_matrices(function: Function) -> bool:
     return SMALLEST <= max(sizes, default=0) <= LARGEST
 
 
+def limiter_address(is_mid_sized: bool, lapack_names: Iterable[str]) -> int:
+    """Of the routine that a call gives 1 when it starts and -1 when it ends, or 0 if the program needs none."""
+    if is_mid_sized:
+        return _count_calls()
+    return _count_calls_on_small_stacks() if any("getrf" in name for name in lapack_names) else 0
+
+
+@once
+def _count_calls_on_small_stacks() -> int:
+    module = Module()
+    has_small_stack, code = define_has_small_stack(module), Routine(module, "count_some_calls", 1)
+    with code.when(code.call(has_small_stack)):
+        code.call(_count_calls(), *code.args)
+    code.give()
+    return install(module, "count_some_calls")
+
+
 def _libraries() -> list[list[int]]:
     """The addresses of each one's getter and setter."""
     from threadpoolctl import ThreadpoolController  # It finds only the libraries that are loaded by now.
@@ -39,8 +60,7 @@ def _libraries() -> list[list[int]]:
 
 
 @once
-def count_calls_address() -> int:
-    """Of the routine that a call gives 1 when it starts, and -1 when it ends."""
+def _count_calls() -> int:
     module, libraries = Module(), _libraries()
     address, code = static_words(_USUAL_THREADS + len(libraries)), Routine(module, "count_calls", 1)
     (change,), state = code.args, code.constant(address)

@@ -5,7 +5,7 @@ type and layout go straight through, and so do the common scalars. Anything else
 converts it or raises.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from math import prod
 from typing import Any, NoReturn
 
@@ -38,13 +38,14 @@ ArraySpec = tuple[np.dtype[Any], tuple[int, ...]]
 
 # The table of a kernel, in words: a header, and then an entry for each argument and each result.
 _RECORD, _NUM_ARGS, _NUM_RESULTS, _IS_BRIEF, _CONVERT, _FAIL, _LACK_MEMORY, _HEADER = range(8)
-_DESCR, _RANK, _SHAPE, _BYTES, _SCALAR_TYPE, _ENTRY = range(6)
+_DESCR, _RANK, _SHAPE, _BYTES, _SCALAR_TYPE, _IS_POOLED, _ENTRY = range(7)
 
 
 def make_entry(
     record: np.ndarray,
     args: Sequence[ArraySpec],
     results: Sequence[ArraySpec],
+    for_jax: Container[int],
     is_brief: bool,
     convert: Callable[..., tuple[np.ndarray, ...] | list[Any]],
     fail: Callable[[], NoReturn],
@@ -53,13 +54,16 @@ def make_entry(
 ) -> Callable[..., Any]:
     """`fail` runs after a callback or a signal's handler has raised, and `lack_memory` after an allocation has failed.
 
+    The results at the positions `for_jax` are aligned however small they are, so that JAX need not copy them.
     `convert(*args)` gives a tuple of aligned row-major arrays of the right types, or else a list of the call's result.
     """
     shapes = [np.array(shape, np.int64) for _, shape in (*args, *results)]
     words = [record.ctypes.data, len(args), len(results), is_brief, id(convert), id(fail), id(lack_memory)]
-    for (dtype, shape), dimensions in zip((*args, *results), shapes):
+    for position, ((dtype, shape), dimensions) in enumerate(zip((*args, *results), shapes), -len(args)):
         scalar_type = id(dtype.type) if not shape and dtype.isbuiltin == 1 and dtype.kind in "biufc" else 0
-        words += [id(dtype), len(shape), dimensions.ctypes.data, prod(shape) * dtype.itemsize, scalar_type]
+        size = prod(shape) * dtype.itemsize
+        is_pooled = size >= POOLED_RESULT_BYTES or position in for_jax
+        words += [id(dtype), len(shape), dimensions.ctypes.data, size, scalar_type, is_pooled]
     return _maker()((as_table(words), record, shapes, args, results, convert, fail, lack_memory, keep_alive))
 
 
@@ -142,7 +146,7 @@ def _entry(module: Module, gather: Routine, run: Routine) -> None:
 
 
 def _new_array(module: Module, take: Routine, give_back: Routine) -> Routine:
-    """A large array's memory belongs to a capsule, which gives it back when the array dies."""
+    """A pooled array's memory belongs to a capsule, which gives it back when the array dies."""
     release = Routine(module, "release", 1)
     release.give(release.call(give_back, release.call(python("PyCapsule_GetPointer"), release.args[0], 0)))
 
@@ -154,7 +158,7 @@ def _new_array(module: Module, take: Routine, give_back: Routine) -> Routine:
         layout = (spec[_DESCR], spec[_RANK], spec[_SHAPE], 0)
         return code.call(numpy("PyArray_NewFromDescr"), id(np.ndarray), *layout, data, flags, 0)
 
-    with code.when(spec[_BYTES] < POOLED_RESULT_BYTES):
+    with code.when(spec[_IS_POOLED].equals(0)):
         code.give(array_at(0, 0))
     block = code.call(take, spec[_BYTES])
     with code.when(block.equals(0)):

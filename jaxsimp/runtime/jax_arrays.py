@@ -19,6 +19,7 @@ with blaming_an_unknown_release():
     from jaxsimp.frontend.expansion import key_impl
 
 _ZERO_COPY = HostBufferSemantics.ZERO_COPY
+_KEY_FIELDS = ["_base_array", "_consumed", "_impl", "_source_info"]  # in the known releases; the last has a default
 
 
 def default_placement() -> tuple[Any, list[Any]]:
@@ -40,23 +41,17 @@ def as_jax_array(result: Any, aval: Any, placement: tuple[Any, list[Any]]) -> An
 
 def key_maker(type_: ArrayType) -> Callable[[Any], Any]:
     """Does what `jax.random.wrap_key_data` does to a kernel's words, in a fifteenth of the time. A tracer passes."""
-    tag, aval = key_tag(type_.dtype), jax.core.ShapedArray(stored_shape(type_), np.uint32)
-    key_impl(tag)  # An unknown generator is an error at once.
+    impl, aval = key_impl(key_tag(type_.dtype)), jax.core.ShapedArray(stored_shape(type_), np.uint32)
+    if sorted(PRNGKeyArray.__annotations__) != _KEY_FIELDS:
+        wrap: Any = jax.random.wrap_key_data
+        return lambda words: wrap(words, impl=impl) if type(words) is np.ndarray else words
 
     def make(words: Any) -> Any:
         if type(words) is not np.ndarray:
             return words
-        key = object.__new__(PRNGKeyArray)
-        key.__dict__ = {**_fields_of_a_key(tag), "_base_array": as_jax_array(words, aval, default_placement())}
+        key, (sharding, devices) = object.__new__(PRNGKeyArray), _placement_on(get_default_device())
+        key._impl, key._consumed = impl, False
+        key._base_array = batched_device_put(aval, sharding, [words], devices, False, False, _ZERO_COPY, True)
         return key
 
     return make
-
-
-@cache
-@blaming_an_unknown_release()
-def _fields_of_a_key(tag: str) -> dict[str, Any]:
-    impl = key_impl(tag)
-    fields = vars(PRNGKeyArray(impl, np.zeros(impl.key_shape, np.uint32)))
-    del fields["_base_array"]
-    return fields

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxsimp.runtime.blas_threads import count_calls_address
 from jaxsimp.runtime.native import WORD, Module, Routine, Variable
 
 STACK_SCRATCH_BYTES = 8192
@@ -13,9 +12,9 @@ SUCCESS, CALLBACK_FAILED, OUT_OF_MEMORY = range(3)
 _KERNEL, _SCRATCH_BYTES, _COUNT_BLAS_CALLS, _ENV = range(4)  # a record, in words
 
 
-def make_record(kernel: int, env: Sequence[int], scratch_bytes: int, limits_blas: bool) -> np.ndarray:
+def make_record(kernel: int, env: Sequence[int], scratch_bytes: int, blas_limiter: int) -> np.ndarray:
     """All that `launch` needs to know of a kernel."""
-    return as_table([kernel, scratch_bytes, count_calls_address() if limits_blas else 0, *env])
+    return as_table([kernel, scratch_bytes, blas_limiter, *env])
 
 
 def as_table(words: Sequence[int]) -> np.ndarray:

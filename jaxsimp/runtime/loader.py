@@ -9,6 +9,7 @@ from jaxsimp.effects import Callback
 from jaxsimp.fingerprint import Fingerprint
 from jaxsimp.runtime import jit
 from jaxsimp.runtime.arguments import Converter, array_spec, is_tracer
+from jaxsimp.runtime.blas_threads import limiter_address
 from jaxsimp.runtime.entry import make_entry
 from jaxsimp.runtime.image import Image, resolve
 from jaxsimp.runtime.interrupts import raise_if_interrupted
@@ -44,8 +45,9 @@ class Kernel:
         self._keep_alive = library, links
         env = [*runtime_addresses(), *(address for address, _ in links)]
         self.scratch_bytes = image.shared_bytes + num_threads() * image.worker_bytes
-        self.record = make_record(library["kernel"], env, self.scratch_bytes, image.limits_blas)
-        self.is_brief, self.limits_blas = image.is_brief, image.limits_blas
+        limiter = limiter_address(image.limits_blas, (name for kind, name in image.links if kind == "lapack"))
+        self.record = make_record(library["kernel"], env, self.scratch_bytes, limiter)
+        self.is_brief = image.is_brief
         self.digest, self.has_callbacks = source.digest, bool(source.callbacks)
         self.input_types = [var.type for var in jaxpr.invars]
         self.result_types = [*(x.type for x in jaxpr.outvars), *(x for x in self.input_types if x.is_ref)]
@@ -65,8 +67,9 @@ def python_callable(kernel: Kernel, jaxpr: Jaxpr, bind: Callable[..., Any]) -> C
     inputs, results, num_outputs = kernel.input_types, kernel.result_types, len(jaxpr.outvars)
     convert = Converter(inputs, bind)
     raisers = raise_callback_error, kernel.lack_memory
-    call = make_entry(kernel.record, kernel.args, kernel.results, kernel.is_brief, convert, *raisers, kernel)
-    if any(is_key(type_.dtype) for type_ in results):
+    keys = {position for position, type_ in enumerate(results) if is_key(type_.dtype)}
+    call = make_entry(kernel.record, kernel.args, kernel.results, keys, kernel.is_brief, convert, *raisers, kernel)
+    if keys:
         call = _with_keys(call, results)
     if len(results) == num_outputs:
         return call

@@ -89,6 +89,8 @@ def test_calls_from_a_thread_with_a_small_stack(used, passed):
 
         x, many = np.random.default_rng(0).random((200, 200), "float32"), list(np.arange({passed}, dtype="int32"))
         cases = [(f, [x], jax.jit(varied)(x)) for f in ways(varied, [x])]
+        large, lu = np.random.default_rng(0).random((800, 800), "float32"), lambda x: jnp.linalg.slogdet(x)[1]
+        cases += [(jaxsimp.jit(lu, numpy=True), [large], np.linalg.slogdet(large)[1])]
         some = many[:{used}]
         cases += [(f, some, np.negative(some)) for f in ways(lambda *xs: [jax.lax.neg(x) for x in xs], some)]
         cases += [(jaxsimp.jit(lambda *xs: xs[-1] - xs[1], numpy=True), many, len(many) - 2)]
@@ -100,7 +102,7 @@ def test_calls_from_a_thread_with_a_small_stack(used, passed):
         threading.stack_size(256 << 10)
         threading.Thread(target=call_all).start()
     """
-    assert run_python(script).split() == ["True"] * 18
+    assert run_python(script).split() == ["True"] * 20
 
 
 def _nested(inner, level):
