@@ -11,7 +11,7 @@ SUMS_AND_PRODUCTS = SUMS | {"integer_pow", "mul"}
 
 
 class Inexact(Exception):
-    """A float was rounded where the order of operations matters, so the program has no single right answer."""
+    """The program has no single right answer, as when a float is rounded where the order of operations matters."""
 
 
 def evaluate(closed, args):
@@ -49,6 +49,8 @@ def _apply(eqn, args):
 def _require_exact(eqn, args):
     """Integers add and multiply exactly in any order, if even their magnitudes do."""
     is_float = [jnp.issubdtype(x.aval.dtype, jnp.floating) for x in eqn.invars]
+    if eqn.primitive.name == "conv_general_dilated" and not np.isfinite(args[1]).all():
+        raise Inexact("XLA sometimes skips padding, where the zeros that it stands for would give NaN")
     magnitudes = [np.abs(np.nan_to_num(np.asarray(x), posinf=0, neginf=0)) if f else x for x, f in zip(args, is_float)]
     bound = np.asarray(eqn.primitive.bind(*magnitudes, **eqn.params))
     is_whole = eqn.primitive.name == "mul" or all((x % 1 == 0).all() for x, f in zip(magnitudes, is_float) if f)
