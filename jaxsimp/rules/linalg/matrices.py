@@ -7,8 +7,9 @@ from typing import Any
 from jaxsimp.builder import build_reduce, const, in_range, monoid
 from jaxsimp.dtypes import BOOL
 from jaxsimp.elements.complex import Complex
-from jaxsimp.elements.generic import Number, build_for, conj, map_parts, number_like, select
+from jaxsimp.elements.generic import Number, build_for, conj, imag, map_parts, number_like, real, select
 from jaxsimp.index import Index
+from jaxsimp.mathlib import floats
 from jaxsimp.rules.table import require
 from jaxsimp.scalars import TRUE
 from jaxsimp.simp_ir import Atom, Shape
@@ -81,6 +82,10 @@ def pivot_size(x: Number) -> Atom:
 
 def everywhere(shape: Shape, test: Callable[..., Atom]) -> Atom:
     return build_reduce(shape, monoid("and", BOOL), test)
+
+
+def is_all_finite(a: Number) -> Atom:
+    return everywhere(a.shape, lambda *i: floats.is_finite(real(a[i])) & floats.is_finite(imag(a[i])))
 
 
 def nan_unless(is_valid: Atom, array: Number) -> Number:

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxsimp.elements.complex import Complex
-from jaxsimp.elements.generic import Number, build_for, imag, real, select
+from jaxsimp.elements.generic import Number, build_for, real, select
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.index import Index
-from jaxsimp.mathlib import floats
 from jaxsimp.rules.linalg.lapack import (
     INFO,
     PANEL,
@@ -28,8 +27,8 @@ from jaxsimp.rules.linalg.lapack import (
 )
 from jaxsimp.rules.linalg.matrices import (
     each_matrix,
-    everywhere,
     identity,
+    is_all_finite,
     nan_unless,
     split_shape,
     split_square_shape,
@@ -50,7 +49,7 @@ def _require_on_cpu(**params: tuple[Any, Sequence[Any]]) -> None:
 
 def _finite_columns(a: Number) -> tuple[Overwritten, Atom]:
     """The matrix as LAPACK's argument, and whether it is finite. If not it is zeroed, lest the iteration never end."""
-    is_finite = everywhere(a.shape, lambda *i: floats.is_finite(real(a[i])) & floats.is_finite(imag(a[i])))
+    is_finite = is_all_finite(a)
     return Overwritten(build_for(a.shape[::-1], lambda j, i: select(is_finite, a[i, j], 0))), is_finite
 
 

@@ -9,6 +9,7 @@ from jaxsimp.rules.linalg import lapack
 from jaxsimp.rules.linalg.matrices import (
     conjugated,
     each_matrix,
+    is_all_finite,
     require_like,
     split_shape,
     split_square_shape,
@@ -49,7 +50,12 @@ def triangular_solve(
         return x if unit_diagonal else build_case(lapack.succeeded(info), [lambda: [generated(a, b)], lambda: [x]])[0]
 
     def for_matrix(a: Number, b: Number) -> Number:
-        """It goes by way of the packed format, since `trsm` itself would make exported programs link to BLAS too."""
+        """Some of OpenBLAS's kernels let an infinity spoil the unknowns just before it."""
+        x = by_packed_format(a, b)
+        return build_case(is_all_finite(x), [lambda: [generated(a, b)], lambda: [x]])[0]
+
+    def by_packed_format(a: Number, b: Number) -> Number:
+        """`trsm` itself would make exported programs link to BLAS too."""
         is_complex = isinstance(a, Complex)
         a = conjugated(a) if transpose_a and is_complex else a  # `tfsm` cannot transpose without conjugating
         half, _ = lapack.call("trttf", a, "N", triangle, n, a, n, lapack.output(a, n * (n + 1) // 2), lapack.INFO)
