@@ -39,7 +39,8 @@ def calls(_: list[str]) -> bool:
         "a keyword": (lambda x, y: x * y, {}, (x,), {"y": x}, 0),
         "a static argument": (lambda x, n: x**n, {"static_argnums": 1}, (x, 3), {}, 0),
         "a JAX array": (lambda x: x * 3, {}, (jnp.asarray(x),), {}, 0),
-        "a key": (lambda key: jax.random.uniform(key), {}, (jax.random.key(0),), {}, 0),
+        "a key": (lambda key: jax.random.uniform(key), {}, (jax.random.key(0),), {}, 2),
+        "a key in and out": (lambda key: jax.random.fold_in(key, 1), {}, (jax.random.key(0),), {}, 1.2),
     }
     print(f"{'us a call':28}{'jax.jit':>9}{'jaxsimp.jit':>13}{'cost':>7}{'numpy=True':>12}{'as fast':>9}")
     passed = True

@@ -10,6 +10,7 @@ from jaxsimp.concrete import Jaxpr
 from jaxsimp.frontend.constants import with_consts
 from jaxsimp.frontend.files import load, read_text
 from jaxsimp.frontend.late_expansion import Expander
+from jaxsimp.frontend.limits import with_room_to_recurse
 from jaxsimp.frontend.text import parse
 from jaxsimp.frontend.user_rules import register_rule
 
@@ -33,7 +34,7 @@ def read(
     elif isinstance(source, str):
         source = read_text(source, threefry_partitionable)
     if isinstance(source, Jaxpr):
-        jaxpr = Expander(has_rule).jaxpr(source)
+        jaxpr = Expander(has_rule).jaxpr(with_room_to_recurse(source))
     elif isinstance(getattr(source, "jaxpr", None), Jaxpr):  # a `Compiled`, whose program has been read already
         jaxpr = source.jaxpr
     else:
@@ -42,5 +43,5 @@ def read(
         with blaming_an_unknown_release():
             from jaxsimp.frontend.live import Converter
 
-        jaxpr = Converter(has_rule).program(source)
+        jaxpr = with_room_to_recurse(Converter(has_rule).program(source))
     return jaxpr if consts is None else with_consts(jaxpr, consts)

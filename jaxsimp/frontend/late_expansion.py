@@ -11,7 +11,7 @@ from jaxsimp.concrete import Eqn, Jaxpr, Opaque
 from jaxsimp.errors import Error
 from jaxsimp.frontend import high_level
 from jaxsimp.frontend.blame import blame
-from jaxsimp.frontend.limits import check_parameters, make_room_for
+from jaxsimp.frontend.limits import check_parameters
 from jaxsimp.frontend.random_definitions import random_definition
 from jaxsimp.frontend.text_samplers import SAMPLERS, in_its_stream
 from jaxsimp.frontend.user_rules import USER_RULES
@@ -23,20 +23,12 @@ class Expander:
     def __init__(self, has_rule: Callable[[str], bool]) -> None:
         self._has_rule = has_rule
         self._done: dict[Jaxpr, Jaxpr] = {}
-        self._heights: dict[Jaxpr, int] = {}
 
     def jaxpr(self, jaxpr: Jaxpr) -> Jaxpr:
         if jaxpr not in self._done:
-            make_room_for(self._height(jaxpr))
             eqns, uncalled = tuple(map(self._eqn, jaxpr.eqns)), tuple(map(self.jaxpr, jaxpr.uncalled))
             self._done[jaxpr] = replace(jaxpr, eqns=eqns, uncalled=uncalled, may_be_edited=True)
         return self._done[jaxpr]
-
-    def _height(self, jaxpr: Jaxpr) -> int:
-        if jaxpr not in self._heights:
-            bodies = [*jaxpr.uncalled, *(body for eqn in jaxpr.eqns if eqn.params for body in eqn.bodies())]
-            self._heights[jaxpr] = 1 + max(map(self._height, bodies), default=0)
-        return self._heights[jaxpr]
 
     def _eqn(self, eqn: Eqn) -> Eqn:
         eqn = high_level.as_call(eqn)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jaxsimp.concrete import Eqn
+from jaxsimp.concrete import Eqn, Jaxpr
 from jaxsimp.errors import Error
 
 MAX_TEXT_SIZE = 2**28  # in characters, or for a file in bytes
@@ -20,10 +20,15 @@ _FRAMES_PER_NESTING = 30  # more than any stage of the compiler takes
 _SHALLOW = 20
 
 
-def make_room_for(nesting: int) -> None:
+def with_room_to_recurse(jaxpr: Jaxpr) -> Jaxpr:
     """The compiler recurses into inner jaxprs, and Python's own limit on that would be met well before ours."""
+    nesting, level = 0, {jaxpr}
+    while level:
+        inner = {body for each in level for eqn in each.eqns if eqn.params for body in eqn.bodies()}
+        nesting, level = nesting + 1, inner.union(*(each.uncalled for each in level))
     if nesting > _SHALLOW:
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + MAX_NESTING * _FRAMES_PER_NESTING))
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + max(nesting, MAX_NESTING) * _FRAMES_PER_NESTING))
+    return jaxpr
 
 
 def check_shape(shape: Sequence[int]) -> None:

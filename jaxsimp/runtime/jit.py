@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures.thread import ThreadPoolExecutor
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -67,6 +67,8 @@ def to_objects(texts: Sequence[str], target: Target) -> tuple[bytes, ...]:
     """
     with _machines_in_use, ThreadPoolExecutor(len(texts)) as threads:
         jobs = [(machine(target, number), _parsed(text)) for number, text in enumerate(texts)]
+        if not threading.main_thread().is_alive():  # Python starts no thread once it is shutting down.
+            return tuple(_emit_unlocked(*job) for job in jobs)
         others = [threads.submit(_emit_unlocked, *job) for job in jobs[1:]]
         return (_emit_unlocked(*jobs[0]), *(other.result() for other in others))
 

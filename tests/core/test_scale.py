@@ -123,10 +123,11 @@ def _by_hand(x, level):
     return _by_hand(x, level - 1) + [1, 0, 2, 3][level % 4]
 
 
-def test_control_flow_nested_50_deep():
-    x, function = np.arange(3, dtype=np.int32), reduce(_nested, range(50), jnp.flip)
+@pytest.mark.parametrize("depth", [50, pytest.param(90, marks=pytest.mark.slow)])
+def test_deeply_nested_control_flow(depth):
+    x, function = np.arange(3, dtype=np.int32), reduce(_nested, range(depth), jnp.flip)
     for compiled in (compile_function(function, x), jaxsimp.jit(function)):
-        np.testing.assert_array_equal(compiled(x), _by_hand(x, 49))
+        np.testing.assert_array_equal(compiled(x), _by_hand(x, depth - 1))
 
 
 @pytest.mark.parametrize("where", ["results", "working memory"])

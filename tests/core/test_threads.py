@@ -163,3 +163,17 @@ done.set()
 print(statuses, is_right(compiled))
 """
     assert run_python(PRELUDE + script, JAXSIMP_NUM_THREADS="3").strip() == f"{[0] * 6} True"
+
+
+def test_a_thread_that_outlives_the_main_one_can_compile():
+    script = """
+        import threading, numpy as np, jaxsimp
+        jaxsimp.compile
+
+        def late():
+            threading.main_thread().join()
+            print(jaxsimp.compile("{ lambda ; a:f32[99]. let b:f32[99] = sin a in (b,) }")(np.zeros(99)).sum())
+
+        threading.Thread(target=late).start()
+    """
+    assert run_python(script).strip() == "0.0"

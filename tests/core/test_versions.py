@@ -41,4 +41,4 @@ def test_an_unknown_jax_that_lacks_what_we_import_is_named():
                 print(error)
     """
     printed = run_python(script)
-    assert printed.count("written for jax 0.10 and 0.12") == printed.count("AbstractRef") == 2
+    assert printed.count("written for jax 0.10 to 0.12") == printed.count("AbstractRef") == 2

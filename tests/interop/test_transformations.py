@@ -289,5 +289,5 @@ def test_transformed_programs_are_compiled_once_and_freed(compiled_programs):
 def test_an_unknown_release_is_named_when_a_rule_fails(monkeypatch):
     monkeypatch.setattr(releases, "RELEASE", (0, 99))
     monkeypatch.delattr(jax._src.interpreters.ad, "jvp_jaxpr")
-    with pytest.raises(jaxsimp.UnsupportedError, match=r"written for jax 0\.10 and 0\.12, and failed .*jvp_jaxpr"):
+    with pytest.raises(jaxsimp.UnsupportedError, match=r"written for jax 0\.10 to 0\.12, and failed .*jvp_jaxpr"):
         jax.jvp(ours(jnp.sin), (X,), (X,))
