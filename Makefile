@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow fuzz lint bench
 
 demo: $(VENV)/installed
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,11 @@ test: $(VENV)/installed
 # These need about 7 GiB of memory.
 test-slow: $(VENV)/installed
 	$(BIN)/python -m pytest -q -m slow
+
+# 20,000 random programs, which take over an hour, and then the faults that are planted to show that they would be found.
+fuzz: $(VENV)/installed
+	PYTHONPATH=.:tests $(BIN)/python -m fuzz run fuzz.jsonl
+	PYTHONPATH=.:tests $(BIN)/python -m fuzz plant
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

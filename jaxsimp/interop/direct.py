@@ -25,7 +25,7 @@ from jaxsimp.runtime.jax_arrays import as_jax_array, default_placement
 from jaxsimp.runtime.signatures import describer
 
 MAX_SIGNATURES = 4096
-LARGE_RESULT_BYTES = 8 << 20  # XLA mostly gets less than this from memory that `malloc` has kept.
+LARGE_RESULT_BYTES = 1 << 20  # XLA gets less than this from memory that `malloc` has kept.
 
 _current_trace, _no_trace = core.trace_state_strong_ref, core.eval_trace
 _LEFT_TO_XLA = object()
