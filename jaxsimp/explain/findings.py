@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from jaxsimp.concrete import ArrayType, Source
-from jaxsimp.cost import own_cost, trip_count, work
+from jaxsimp.cost import loop_sizes, own_cost, trip_count, work
 from jaxsimp.imp.ir import Alloc, Invoke, Lanes, Parallel, Program, Snapshot
 from jaxsimp.imp.schedule import invoke_cost
 from jaxsimp.passes.inline import reason_to_be_whole
@@ -141,19 +141,16 @@ class _LoopFinder:
                 self._inspect(loop, inner, times * trip_count(stmt), is_in_lanes)
 
 
-def _own_sizes(stmt: object) -> tuple[int, ...]:
-    return stmt.sizes if isinstance(stmt, Update) else (stmt.size,) if isinstance(stmt, For | Fold) else ()
-
-
 def _sizes(stmt: Stmt) -> tuple[int | None, ...]:
     inner = [each for block in stmt.blocks for each in block.stmts if each.blocks]
-    own = (None,) if isinstance(stmt, While) else _own_sizes(stmt)
+    own = (None,) if isinstance(stmt, While) else loop_sizes(stmt)
     return own + (_sizes(max(inner, key=lambda each: work([each]))) if inner else ())
 
 
 def _axis_length(loop: For) -> int:
     """A loop may be a part of the axis that it came from, or several axes as one."""
-    return min((size for size in _own_sizes(loop.origin) if size >= loop.size), default=loop.size)
+    sizes = loop_sizes(loop.origin) if isinstance(loop.origin, Stmt) else ()
+    return min((size for size in sizes if size >= loop.size), default=loop.size)
 
 
 def find_arrays(main: Program, optimized: Function) -> list[StoredArray]:
