@@ -15,7 +15,7 @@ test: $(VENV)/installed
 test-slow: $(VENV)/installed
 	$(BIN)/python -m pytest -q -m slow
 
-# 20,000 random programs, which take over an hour, and then the faults that are planted to show that they would be found.
+# 20,000 random programs, which take over two hours, and then the faults planted to show that they would be found.
 fuzz: $(VENV)/installed
 	PYTHONPATH=.:tests $(BIN)/python -m fuzz run fuzz.jsonl
 	PYTHONPATH=.:tests $(BIN)/python -m fuzz plant

@@ -18,7 +18,6 @@ from fuzz.programs import DRAWS, batch, for_programs
 from fuzz.reach import compile_and_watch
 from jaxsimp.fingerprint import Fingerprint
 
-EAGER_SHARE = 50  # one program in so many goes straight to eager JAX
 CPU_SECONDS = 60  # for one program, after which it counts as hanging
 
 
@@ -28,7 +27,7 @@ def read_log(log):
     return list({(entry["seed"], entry["number"]): entry for entry in entries}.values())
 
 
-def _outcome(program, seen, is_eager):
+def _outcome(program, seen):
     trial = Trial(program)
     digest = Fingerprint(trial.jaxpr).digest.hex()[:16]
     if digest in seen or not trial.jaxpr.eqns:
@@ -36,17 +35,20 @@ def _outcome(program, seen, is_eager):
     seen.add(digest)
     optimised, reached = compile_and_watch(trial)
     try:
-        problem = trial.failure({"optimised": optimised, "unoptimised": trial.compile(is_optimised=False)}, is_eager)
+        problem = trial.failure({"optimised": optimised, "unoptimised": trial.compile(is_optimised=False)})
     except Inexact:
         return {"outcome": "inexact"}
     if problem:
         return {"outcome": "failed", "problem": problem}
-    traits, is_stressed = [program.target, *["eager JAX"] * trial.was_eager], program.tuning != "usual"
-    return {"outcome": "agreed", "digest": digest, "reached": reached + traits, "is_stressed": is_stressed}
+    is_stressed = program.tuning != "usual"
+    return {"outcome": "agreed", "digest": digest, "reached": [*reached, program.target], "is_stressed": is_stressed}
 
 
 def run_batch(seed, log):
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+    # Most of the time goes to XLA, which compiles each primitive for each shape.
+    jax.config.update("jax_compilation_cache_dir", str(log.with_suffix(".xla")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     seen = {entry.get("digest") for entry in read_log(log)}
     with log.open("a", buffering=1) as file:
         for number, program in batch(seed).items():
@@ -54,7 +56,7 @@ def run_batch(seed, log):
             file.write(json.dumps(place | {"outcome": "started"}) + "\n")
             signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
             try:
-                entry = _outcome(program, seen, is_eager=number % EAGER_SHARE == 0)
+                entry = _outcome(program, seen)
             except Exception:
                 entry = {"outcome": "failed", "problem": traceback.format_exc(-3)}
             if entry["outcome"] == "failed":

@@ -1,10 +1,5 @@
-"""Compiles a random program with and without the optimiser, and compares both with JAX, exactly.
+"""Compiles a random program with and without the optimiser, and compares both with eager JAX, exactly."""
 
-Eager JAX compiles each primitive for each shape, which takes several times as long as all the rest. So it judges the
-programs that ask for it, and every program on which `jax.jit` and we differ.
-"""
-
-import jax
 import numpy as np
 from core.support import ALL_TARGETS, disagreement_of
 from jax.extend.core import subjaxprs
@@ -36,7 +31,6 @@ class Trial:
             self.traced = program.trace()
             self.jaxpr = read(self.traced, None, has_rule, None)
         self.arguments = program.arguments(self.traced.jaxpr.in_avals)
-        self.was_eager = False
         self.keeps_zero_signs = _primitives(self.traced.jaxpr).isdisjoint(eager.SUMS | {"add_any"})
 
     def settings(self, is_optimised=True):
@@ -49,14 +43,8 @@ class Trial:
             check_plan(compiled.stages.program())
         return compiled
 
-    def jitted_results(self):
-        with self.program.precision():
-            compiled = self.traced.lower().compile({"xla_backend_optimization_level": 0})
-            return [jax.device_get(compiled(*args)) for args in self.arguments]
-
     def eager_results(self):
         """Raises `Inexact` where there is no single right answer."""
-        self.was_eager = True
         with self.program.precision(), np.errstate(all="ignore"):
             return [eager.evaluate(self.traced.jaxpr, args) for args in self.arguments]
 
@@ -67,9 +55,7 @@ class Trial:
                     return f"{name} code is wrong: {problem}"
         return None
 
-    def failure(self, versions=None, is_eager=False):
+    def failure(self, versions=None):
         """What is wrong with the compiled program, if anything."""
         versions = versions or {"optimised": self.compile(), "unoptimised": self.compile(is_optimised=False)}
-        if not is_eager and not self.disagreement(versions, self.jitted_results()):
-            return None
         return self.disagreement(versions, self.eager_results())

@@ -8,6 +8,7 @@ from jax.extend.core import Literal
 # Sums may be reordered, and products fused with them.
 SUMS = {"conv_general_dilated", "cumsum", "dot_general", "reduce_sum", "reduce_window_sum", "scatter-add"}
 SUMS_AND_PRODUCTS = SUMS | {"integer_pow", "mul"}
+PREFERRED_ZEROS = {"reduce_max": 0.0, "reduce_min": -0.0}
 
 
 class Inexact(Exception):
@@ -43,7 +44,15 @@ def _apply(eqn, args):
     if name in SUMS_AND_PRODUCTS and jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.floating):
         _require_exact(eqn, args)
     results = eqn.primitive.bind(*args, **params)
+    if name in PREFERRED_ZEROS and jnp.issubdtype(results.dtype, jnp.floating):
+        results = _with_ordered_zeros(np.asarray(results), np.asarray(args[0]), params["axes"], PREFERRED_ZEROS[name])
     return results if eqn.primitive.multiple_results else [results]
+
+
+def _with_ordered_zeros(extreme, operand, axes, zero):
+    """JAX's `max` puts -0 below +0, as do its short reductions. Its long ones give whichever zero they meet."""
+    is_present = ((operand == 0) & (np.signbit(operand) == np.signbit(zero))).any(tuple(axes))
+    return np.where((extreme == 0) & is_present, zero, extreme)
 
 
 def _require_exact(eqn, args):

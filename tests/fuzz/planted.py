@@ -12,6 +12,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from fuzz.comparison import Trial
+from fuzz.eager import Inexact
 from fuzz.programs import batch
 from jaxsimp.stages import Stages
 
@@ -121,6 +122,14 @@ def _symptom(mutant, trial, expected):
     return (None, "a failed check", "a wrong result")[child.exitcode]
 
 
+def _results_if_right(trial):
+    """Only a program that is right without the fault can be said to catch it."""
+    with suppress(Inexact):
+        expected = trial.eager_results()
+        return None if trial.disagreement({"optimised": trial.compile()}, expected) else expected
+    return None
+
+
 def hunt(most, seed, pattern=""):
     """Gives the faults that `most` programs did not catch."""
     warnings.filterwarnings("ignore", message=".*fork.*")  # The children never call JAX.
@@ -132,8 +141,7 @@ def hunt(most, seed, pattern=""):
         for name, mutant in free.items():
             with _planted(*mutant):
                 suspects += [name] * (_output(trial) != usual)
-        # Only a program that is right without the fault can be said to catch it.
-        if not suspects or trial.disagreement({"optimised": trial.compile()}, expected := trial.jitted_results()):
+        if not suspects or not (expected := _results_if_right(trial)):
             continue
         for name in suspects:
             if symptom := _symptom(free[name], trial, expected):

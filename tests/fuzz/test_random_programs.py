@@ -9,8 +9,8 @@ from fuzz.programs import batch
 
 def test_random_programs_agree_with_jax():
     compared = 0
-    for number, program in batch(0, draws=180).items():
+    for program in batch(0, draws=180).values():
         with suppress(Inexact):
-            assert Trial(program).failure(is_eager=number % 10 == 0) is None, program
+            assert Trial(program).failure() is None, program
             compared += 1
     assert compared >= 25
