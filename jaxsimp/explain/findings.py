@@ -10,7 +10,7 @@ from enum import Enum, auto
 from jaxsimp.concrete import ArrayType, Source
 from jaxsimp.cost import loop_sizes, own_cost, trip_count, work
 from jaxsimp.imp.ir import Alloc, Invoke, Lanes, Parallel, Program, Snapshot
-from jaxsimp.imp.schedule import invoke_cost
+from jaxsimp.imp.schedule import price
 from jaxsimp.passes.inline import reason_to_be_whole
 from jaxsimp.reasons import Reason
 from jaxsimp.simp_ir import Blank, Block, Case, External, Fold, For, Function, Stmt, Update, Var, While, call_graph
@@ -115,15 +115,8 @@ class _LoopFinder:
                 self._measure(inside or self._entry(Kind.SCALARS, None, None), stmt, times)
 
     def _measure(self, loop: Loop, stmt: Stmt, times: int) -> None:
-        loop.cost += times * self._cost(stmt)
+        loop.cost += times * price(stmt, self.plans.__getitem__)
         self._inspect(loop, stmt, times, is_in_lanes=False)
-
-    def _cost(self, stmt: Stmt) -> float:
-        if isinstance(stmt, For):
-            return self.plans[stmt].cost
-        if stmt.blocks:
-            return trip_count(stmt) * (1 + max(sum(map(self._cost, block.stmts)) for block in stmt.blocks))
-        return invoke_cost(stmt) if isinstance(stmt, Invoke) else own_cost(stmt)
 
     def _inspect(self, loop: Loop, stmt: Stmt, times: int, is_in_lanes: bool) -> None:
         if (line := _line(stmt.source)) and loop.kind is not Kind.COPY and not isinstance(stmt, Alloc | Snapshot):

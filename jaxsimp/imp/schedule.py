@@ -4,6 +4,8 @@ Any `For` can be the vector axis, with whatever is inside it then running in eve
 each of its loops as that axis, by what that does to its memory accesses, and the cheapest wins.
 """
 
+from collections.abc import Callable
+
 from jaxsimp.cost import own_cost, trip_count
 from jaxsimp.imp.ir import Alloc, Invoke, Lanes, Plan
 from jaxsimp.imp.vector_loop import VectorLoop
@@ -19,10 +21,19 @@ SMALL_PROBLEM = 8192  # elements in the largest operand of a library call
 def schedule(body: Block, target: Target) -> dict[For, Plan]:
     """Plans for all the loops that are not inside a vector loop."""
     scheduler = _Scheduler(target)
-    scheduler.price(body)
+    scheduler.plan_loops(body)
     if target.has_runtime:
         scheduler.assign_threads(body)
     return scheduler.plans
+
+
+def price(stmt: Stmt, plan_for: Callable[[For], Plan]) -> float:
+    """The cost of a statement outside any vector loop, in instructions."""
+    if isinstance(stmt, For):
+        return plan_for(stmt).cost
+    if stmt.blocks:
+        return trip_count(stmt) * (1 + max(sum(price(each, plan_for) for each in block.stmts) for block in stmt.blocks))
+    return 2000 + 50 * _largest_operand(stmt) if type(stmt) is Invoke else own_cost(stmt)
 
 
 class _Scheduler:
@@ -30,24 +41,19 @@ class _Scheduler:
         self.target = target
         self.plans: dict[For, Plan] = {}
 
-    def price(self, block: Block) -> float:
-        """The cost of a block outside any vector loop, with the best plan for each loop in it."""
-        total = 0.0
-        for stmt in block.stmts:
-            if isinstance(stmt, For):
-                self.plans[stmt] = plan = self._best_plan(stmt)
-                total += plan.cost
-            elif stmt.blocks:
-                total += trip_count(stmt) * (1 + max(map(self.price, stmt.blocks)))
-            else:
-                total += invoke_cost(stmt) if type(stmt) is Invoke else own_cost(stmt)
-        return total
+    def plan_loops(self, block: Block) -> float:
+        """Gives the block's cost with the best plans."""
+        return sum(price(stmt, self._plan) for stmt in block.stmts)
+
+    def _plan(self, loop: For) -> Plan:
+        self.plans[loop] = self._best_plan(loop)
+        return self.plans[loop]
 
     def _best_plan(self, loop: For) -> Plan:
         if isinstance(loop, Lanes):
             return VectorLoop(loop, self.target).plan(loop.size)
         # A lone accumulator waits for the previous addition.
-        scalar = Plan(loop.size * max(2 + self.price(loop.body), 8 if loop.reductions else 0))
+        scalar = Plan(loop.size * max(2 + self.plan_loops(loop.body), 8 if loop.reductions else 0))
         if loop.size < 2 or any(type(stmt) is Invoke for stmt in loop.body.walk()):
             return scalar
         candidate = VectorLoop(loop, self.target)
@@ -81,10 +87,6 @@ def _must_stay_on_caller(stmt: Stmt) -> bool:
     if type(stmt) is not Invoke:
         return False
     return not isinstance(stmt.callee, Symbol) or stmt.callee.may_fail or _largest_operand(stmt) > SMALL_PROBLEM
-
-
-def invoke_cost(stmt: Invoke) -> int:
-    return 2000 + 50 * _largest_operand(stmt)
 
 
 def _largest_operand(stmt: Invoke) -> int:

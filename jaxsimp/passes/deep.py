@@ -25,13 +25,13 @@ MAX_PARTS = 1 << 18  # elements, over all the slabs
 
 
 def cut_deep_contractions(function: Function) -> Function:
-    chosen: dict[For, Contraction] = {}
+    chosen: dict[For, tuple[Contraction, int]] = {}
     seen: set[For] = set()
     for stmt in function.body.walk():
         if type(stmt) is For and stmt not in seen and (contraction := as_contraction(stmt)):
             seen.update(contraction.axes)
-            if _num_slabs(contraction) > 2:
-                chosen[stmt] = contraction
+            if (count := _num_slabs(contraction)) > 2:
+                chosen[stmt] = contraction, count
     return _Cutter(chosen).run(function) if chosen else function
 
 
@@ -45,7 +45,7 @@ def _num_slabs(contraction: Contraction) -> int:
 
 
 class _Cutter(Rewriter):
-    def __init__(self, chosen: dict[For, Contraction]) -> None:
+    def __init__(self, chosen: dict[For, tuple[Contraction, int]]) -> None:
         super().__init__()
         self.chosen = chosen
         self.parts: dict[Stmt, tuple[Atom, Contraction]] = {}
@@ -53,9 +53,11 @@ class _Cutter(Rewriter):
     def visit_for(self, stmt: For) -> Sequence[Atom]:
         if stmt in self.parts:
             return self._total(stmt, *self.parts[stmt])
-        if contraction := self.chosen.get(stmt):
-            slabs = self.emitter.for_(_num_slabs(contraction), partial(self._slab, contraction, contraction.axes))
-            self.parts[contraction.reduction[0]] = stored_because(Reason.SLABS, slabs)[0], contraction
+        if stmt in self.chosen:
+            contraction, count = self.chosen[stmt]
+            total = contraction.reduction[0]
+            slabs = self.emitter.for_(count, partial(self._slab, total, total.size // count, contraction.axes))
+            self.parts[total] = stored_because(Reason.SLABS, slabs)[0], contraction
         return super().visit_for(stmt)
 
     def _terms(self, total: For, start: Index, count: int) -> Sequence[Atom]:
@@ -63,16 +65,14 @@ class _Cutter(Rewriter):
             return self.inline(total.body, start)
         return self.emitter.for_(count, lambda step: self.inline(total.body, start + step), total.reductions)
 
-    def _slab(self, contraction: Contraction, axes: Sequence[For], slab: Index) -> Sequence[Atom]:
-        total = contraction.reduction[0]
+    def _slab(self, total: For, share: int, axes: Sequence[For], slab: Index) -> Sequence[Atom]:
         if not axes:
-            share = total.size // _num_slabs(contraction)
             return self._terms(total, slab * share, share)
 
         def body(index: Index) -> Sequence[Atom]:
             stmts, self.env[axes[0].index] = axes[0].body.stmts, index
             self.statements(stmts[: stmts.index(axes[1] if axes[1:] else total)])
-            return self._slab(contraction, axes[1:], slab)
+            return self._slab(total, share, axes[1:], slab)
 
         return self.emitter.for_(axes[0].size, body)
 
