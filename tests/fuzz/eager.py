@@ -8,6 +8,12 @@ from jax.extend.core import Literal
 # Sums may be reordered, and products fused with them.
 SUMS = {"conv_general_dilated", "cumsum", "dot_general", "reduce_sum", "reduce_window_sum", "scatter-add"}
 SUMS_AND_PRODUCTS = SUMS | {"integer_pow", "mul"}
+ELEMENTWISE = {
+    *("abs", "add", "add_any", "clamp", "convert_element_type", "div", "floor", "max", "min", "mul", "neg", "rem"),
+    *("select_n", "sign", "stop_gradient", "sub", "eq", "ge", "gt", "le", "lt", "ne", "and", "not", "or", "xor"),
+    *("shift_left", "shift_right_arithmetic", "shift_right_logical"),
+}
+LENGTHS = [4**power for power in range(5, 16)]
 PREFERRED_ZEROS = {"reduce_max": 0.0, "reduce_min": -0.0}
 
 
@@ -43,10 +49,21 @@ def _apply(eqn, args):
         return _evaluate(called, args)
     if name in SUMS_AND_PRODUCTS and jnp.issubdtype(eqn.outvars[0].aval.dtype, jnp.floating):
         _require_exact(eqn, args)
-    results = eqn.primitive.bind(*args, **params)
+    results = _bind(eqn, args)
     if name in PREFERRED_ZEROS and jnp.issubdtype(results.dtype, jnp.floating):
         results = _with_ordered_zeros(np.asarray(results), np.asarray(args[0]), params["axes"], PREFERRED_ZEROS[name])
     return results if eqn.primitive.multiple_results else [results]
+
+
+def _bind(eqn, args):
+    """XLA compiles a primitive for each shape, so an elementwise one gets its operands as vectors of a few lengths."""
+    result = eqn.outvars[0].aval
+    if eqn.primitive.name not in ELEMENTWISE or not result.shape:
+        return eqn.primitive.bind(*args, **eqn.params)
+    length = next(length for length in LENGTHS if length >= result.size)
+    operands = [np.broadcast_to(np.asarray(x, atom.aval.dtype), result.shape) for x, atom in zip(args, eqn.invars)]
+    vector = eqn.primitive.bind(*(np.pad(x.ravel(), (0, length - x.size)) for x in operands), **eqn.params)
+    return np.asarray(vector)[: result.size].reshape(result.shape)
 
 
 def _with_ordered_zeros(extreme, operand, axes, zero):
@@ -61,7 +78,7 @@ def _require_exact(eqn, args):
     if eqn.primitive.name == "conv_general_dilated" and not np.isfinite(args[1]).all():
         raise Inexact("XLA sometimes skips padding, where the zeros that it stands for would give NaN")
     magnitudes = [np.abs(np.nan_to_num(np.asarray(x), posinf=0, neginf=0)) if f else x for x, f in zip(args, is_float)]
-    bound = np.asarray(eqn.primitive.bind(*magnitudes, **eqn.params))
+    bound = np.asarray(_bind(eqn, magnitudes))
     is_whole = eqn.primitive.name == "mul" or all((x % 1 == 0).all() for x, f in zip(magnitudes, is_float) if f)
     if not (is_whole and (bound < 2.0 ** (jnp.finfo(bound.dtype).nmant + 1)).all()):
         raise Inexact(eqn.primitive.name)
