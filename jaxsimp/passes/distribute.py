@@ -6,9 +6,12 @@
 A loop becomes up to three: one for some of its carries, the `for`, and one for the other carries. So a chain of random
 keys runs first, the draws from them run in vectors, and the sampler that uses the draws runs last. A `for` over rows
 likewise hands on what follows its inner loops.
+
+Whole loops move too, if no array of theirs has to be stored. So `lax.map` becomes a `for`, and so do the independent
+simulations whose results a loop only adds up.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 from jaxsimp.cost import work
@@ -16,11 +19,28 @@ from jaxsimp.index import Index
 from jaxsimp.nests import as_contraction
 from jaxsimp.reasons import Reason
 from jaxsimp.rewriter import Rewriter, stored_because
-from jaxsimp.simp_ir import SCALAR_STATEMENTS, Atom, Case, Fold, For, Function, InRange, Load, Ordinal, Stmt, Var
+from jaxsimp.simp_ir import (
+    SCALAR_STATEMENTS,
+    Atom,
+    Call,
+    Case,
+    External,
+    Fold,
+    For,
+    Function,
+    InRange,
+    Load,
+    Ordinal,
+    Stmt,
+    Update,
+    Var,
+)
 
-MIN_SIZE = 16
+MIN_SIZE = 16  # steps, to fill vectors
 MIN_WORK, WORK_PER_VALUE = 20, 4  # what must move for the sake of it, and for each value that is then stored
 MAX_STORED_BYTES = 8 << 20
+MIN_LOOP_WORK = 2000  # in one step, for which even a few steps are worth running side by side
+MAX_STEP_BYTES = 512 << 10  # each lane of each thread needs as much, and `lax.map` is often there to save memory
 MAX_ROW_WORK = 40  # times the work that moves; with longer rows it hardly matters
 
 FIRST, MIDDLE, LAST = range(3)
@@ -41,30 +61,40 @@ def _distribute(function: Function, kind: type[Fold | For]) -> Function:
     pending = list(function.body.stmts)
     while pending:
         stmt = pending.pop()
-        if isinstance(stmt, kind) and stmt.size >= MIN_SIZE:
+        inside = [inner for block in stmt.blocks for inner in block.stmts]
+        if isinstance(stmt, kind):
             best = max(_splits(stmt), key=lambda split: split.gain, default=None)
             if best and best.gain > 0:
                 splits[stmt] = best
+                inside = [inner for inner in inside if best.stage[inner] != MIDDLE or stmt.size < MIN_SIZE]
         if not isinstance(stmt, For):  # inside one, the work is in vectors already
-            pending += [inner for block in stmt.blocks for inner in block.stmts]
+            pending += inside
     return _Distributor(splits).run(function) if splits else function
 
 
 def _splits(loop: Fold | For) -> Iterator["_Split"]:
-    if isinstance(loop, For):
-        inner = [stmt for stmt in loop.body.stmts if not _is_scalar(stmt)]
-        if inner and not as_contraction(loop) and not any(out.shape for out in loop.outs[: loop.num_reduced]):
-            split = _Split(loop, set(), [out for stmt in inner for out in stmt.outs])
-            if work(inner) < MAX_ROW_WORK * split.gain:
-                yield split
-        return
+    inner = [stmt for stmt in loop.body.stmts if not _is_scalar(stmt)]
+    if isinstance(loop, Fold):
+        tests = [_is_scalar] * (loop.size >= MIN_SIZE)
+        if inner and loop.size > 1 and (tests or work(inner) >= MIN_LOOP_WORK):
+            tests.append(_can_run_side_by_side)
+        for first in _leading_carries(loop) if tests else ():
+            roots = [result for carry, result in zip(loop.carries, loop.body.results) if carry in first]
+            yield from (_Split(loop, first, roots, can_move) for can_move in tests)
+    elif loop.size >= MIN_SIZE and inner and not as_contraction(loop):
+        split = _Split(loop, frozenset(), [out for stmt in inner for out in stmt.outs], _is_scalar)
+        if work(inner) < MAX_ROW_WORK * split.gain and not any(out.shape for out in loop.outs[: loop.num_reduced]):
+            yield split
+
+
+def _leading_carries(loop: Fold) -> Iterable[frozenset[Var]]:
+    """The choices for the first stage."""
     needs = _carry_dependence(loop)
     carries = set(loop.carries)
     keys = {carry for carry in carries if not any(other.dtype.is_float or other.shape for other in needs[carry])}
     totals = {carry for carry in carries if not any(carry in needs[other] for other in carries - {carry})}
     drivers = {carry for carry in carries if len(needs[carry]) == 1}
-    for first in dict.fromkeys(map(frozenset, (set(), keys, carries - totals, (carries - totals) | drivers, carries))):
-        yield _Split(loop, first, [result for carry, result in zip(loop.carries, loop.body.results) if carry in first])
+    return dict.fromkeys(map(frozenset, (set(), keys, carries - totals, (carries - totals) | drivers, carries)))
 
 
 def _carry_dependence(loop: Fold) -> dict[Var, set[Var]]:
@@ -89,11 +119,27 @@ def _is_scalar(stmt: Stmt) -> bool:
     return type(stmt) in SCALAR_STATEMENTS or type(stmt) is Load
 
 
+def _can_run_side_by_side(stmt: Stmt) -> bool:
+    stmts = [stmt, *(inner for block in stmt.blocks for inner in block.walk())]
+    return not any(type(each) is Call or (type(each) is External and each.symbol.may_fail) for each in stmts)
+
+
+def _bytes_made(stmts: Iterable[Stmt]) -> int:
+    """An upper bound on the memory that they need at once."""
+    return sum(
+        sum(out.size * out.dtype.bytes for out in stmt.outs if out.shape and type(stmt) is not Update)
+        + max((_bytes_made(block.stmts) for block in stmt.blocks), default=0)
+        for stmt in stmts
+    )
+
+
 class _Split:
     """Gives each statement a stage. The first stage has the carries `first` and whatever `roots` need."""
 
-    def __init__(self, loop: Fold | For, first: set[Var] | frozenset[Var], roots: Sequence[Atom]) -> None:
-        self.loop, body = loop, loop.body
+    def __init__(
+        self, loop: Fold | For, first: frozenset[Var], roots: Sequence[Atom], can_move: Callable[[Stmt], bool]
+    ) -> None:
+        self.loop, self.can_move, body = loop, can_move, loop.body
         self.carries = loop.carries if isinstance(loop, Fold) else ()
         self.stage: dict[object, int] = {carry: FIRST if carry in first else LAST for carry in self.carries}
         needed = set(roots)
@@ -114,9 +160,10 @@ class _Split:
             self._use([result], stage)
 
         stored = [value for exports in self.exports for value in exports]
-        moved = work(stmt for stmt in body.stmts if self.stage[stmt] == MIDDLE)
-        self.gain = moved - MIN_WORK - WORK_PER_VALUE * len(stored)
-        if any(value.shape for value in stored) or loop.size * sum(x.dtype.bytes for x in stored) > MAX_STORED_BYTES:
+        moved = [stmt for stmt in body.stmts if self.stage[stmt] == MIDDLE]
+        self.gain = work(moved) - (MIN_WORK if loop.size >= MIN_SIZE else MIN_LOOP_WORK) - WORK_PER_VALUE * len(stored)
+        is_large = loop.size * sum(x.dtype.bytes for x in stored) > MAX_STORED_BYTES
+        if is_large or any(value.shape for value in stored) or _bytes_made(moved) > MAX_STEP_BYTES:
             self.gain = 0
 
     def _stage_of(self, stmt: Stmt) -> int:
@@ -126,7 +173,7 @@ class _Split:
             return EVERYWHERE
         if stmt in self.stage or latest == LAST:
             return self.stage.get(stmt, LAST)
-        if _is_scalar(stmt) and not any(var.shape for var, _ in inputs):
+        if self.can_move(stmt) and not any(var.shape and stage == FIRST for var, stage in inputs):
             return MIDDLE
         return FIRST if latest == FIRST else LAST
 

@@ -124,6 +124,29 @@ def test_a_vmapped_scan_has_its_batch_loop_outside():
     assert (For, 1000, (Fold, 50)) in loops(optimized(jax.vmap(oscillator), normal(1000, 2)).body)
 
 
+def _settle(x):
+    return lax.fori_loop(0, STEPS, lambda _, y: jnp.cos(y) * x, x)
+
+
+def test_the_steps_of_a_map_run_side_by_side():
+    function = optimized(lambda xs: lax.map(_settle, xs), normal(100) / 4)
+    assert loops(function.body) == [(For, 100, (Fold, STEPS))]
+
+
+def test_simulations_that_a_loop_adds_up_run_side_by_side_and_are_added_in_order():
+    def trial(_, state):
+        key, draw = jax.random.split(state[0])
+        return key, state[1] + _settle(jax.random.uniform(draw))
+
+    function = optimized(lambda seed: lax.fori_loop(0, 100, trial, (jax.random.key(seed), 0.0))[1], np.int32(0))
+    assert loops(function.body) == [(Fold, 100), (For, 100, (Fold, STEPS)), (Fold, 100)]
+
+
+def test_a_map_with_large_temporaries_takes_a_step_at_a_time():
+    function = optimized(lambda xs, ys: lax.map(lambda x: jnp.cumsum(x * ys)[::999], xs), normal(20), normal(200_000))
+    assert [loop[:2] for loop in loops(function.body) if loop[1] == 20] == [(Fold, 20)]
+
+
 def test_tiny_carries_use_no_memory():
     def rotate(matrix, vector):
         def step(i, state):

@@ -18,6 +18,7 @@ LOW_THRESHOLDS = {
     "passes.deep.SLAB_DEPTH": 4,
     "passes.distribute.MIN_SIZE": 4,
     "passes.distribute.MIN_WORK": 0,
+    "passes.distribute.MIN_LOOP_WORK": 0,
     "passes.distribute.WORK_PER_VALUE": 0,
     "passes.layout.MIN_REUSE": 2,
     "passes.privatize.POINTS_PER_PART": 4,
