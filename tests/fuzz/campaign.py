@@ -13,7 +13,7 @@ import hypothesis
 import jax
 
 from fuzz.comparison import Trial
-from fuzz.eager import Inexact
+from fuzz.eager import Undecided
 from fuzz.programs import DRAWS, batch, for_programs
 from fuzz.reach import compile_and_watch
 from jaxsimp.fingerprint import Fingerprint
@@ -36,8 +36,8 @@ def _outcome(program, seen):
     optimised, reached = compile_and_watch(trial)
     try:
         problem = trial.failure({"optimised": optimised, "unoptimised": trial.compile(is_optimised=False)})
-    except Inexact:
-        return {"outcome": "inexact"}
+    except Undecided as reason:
+        return {"outcome": "undecided", "reason": str(reason)}
     if problem:
         return {"outcome": "failed", "problem": problem}
     is_stressed = program.tuning != "usual"
@@ -107,7 +107,7 @@ def _failure(program):
     signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
     try:
         return Trial(program).failure()
-    except Inexact:
+    except Undecided:
         return None
 
 

@@ -44,7 +44,6 @@ class Trial:
         return compiled
 
     def eager_results(self):
-        """Raises `Inexact` where there is no single right answer."""
         with self.program.precision(), np.errstate(all="ignore"):
             return [eager.evaluate(self.traced.jaxpr, args) for args in self.arguments]
 

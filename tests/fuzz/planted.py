@@ -12,7 +12,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from fuzz.comparison import Trial
-from fuzz.eager import Inexact
+from fuzz.eager import Undecided
 from fuzz.programs import batch
 from jaxsimp.stages import Stages
 
@@ -124,7 +124,7 @@ def _symptom(mutant, trial, expected):
 
 def _results_if_right(trial):
     """Only a program that is right without the fault can be said to catch it."""
-    with suppress(Inexact):
+    with suppress(Undecided):
         expected = trial.eager_results()
         return None if trial.disagreement({"optimised": trial.compile()}, expected) else expected
     return None
