@@ -4,8 +4,8 @@
     reduce(add) i. y.(9-i)
 
 `inline_once` takes index arithmetic, and computation whose elements are then computed once each. `inline_cheap` also
-repeats computation that costs less than storing it; it runs after fused multiply-adds are fixed, so that all the
-copies round alike.
+repeats computation that costs less than storing it. All the copies must round alike, so it runs after fused
+multiply-adds are fixed, and repeats no reduction of floats, as each copy would get an order of its own.
 """
 
 from __future__ import annotations
@@ -137,6 +137,7 @@ class _Producer:
         is_cached = out.size * out.dtype.bytes <= CACHED_BYTES
         if runs_scalar and self.element_cost > (CHEAP if is_cached else CHEAP + 2) and loads * 4 > out.size:
             return Reason.SEQUENTIAL_READER
+        may_repeat = may_repeat and not any(map(_reduces_floats, self.loop.body.walk()))
         if copies > 1 and not (may_repeat and copies * code_size(self.loop.body) <= MAX_COPIED_STATEMENTS):
             return Reason.MANY_READERS
         is_in_order = all(site.host is None and _is_row_major(site.load) for site in self.sites)
@@ -153,6 +154,10 @@ def reason_to_be_whole(stmt: Stmt) -> Reason:
     """Why an array that the statement takes or gives is in memory."""
     kinds = {Fold: Reason.CARRIED, While: Reason.CARRIED, Update: Reason.UPDATED, Case: Reason.BRANCHED}
     return (kinds | {Stack: Reason.INDEXED, For: Reason.WHOLE_ROWS}).get(type(stmt), Reason.PASSED)
+
+
+def _reduces_floats(stmt: Stmt) -> bool:
+    return type(stmt) is For and any(neutral.dtype.is_float for neutral in stmt.neutrals)
 
 
 def _is_edge_test(stmt: Stmt) -> bool:
