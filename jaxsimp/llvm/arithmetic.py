@@ -92,14 +92,12 @@ def _x86_extreme(out: Writer, stmt: Prim, x: str, y: str) -> str:
         wins_ties = bound.value == 0 and (math.copysign(1, bound.value) > 0) == (stmt.op == "max")
         return pick(y, x, beats + ("e" if wins_ties else "t"))
     one, other = (out.let(f"bitcast {type_} {pick(*pair)} to {bits}") for pair in ((x, y), (y, x)))
-    if stmt.op == "min":  # a NaN's bits, and the sign of -0, survive an `or`
-        return out.let(f"bitcast {bits} {out.let(f'or {bits} {one}, {other}')} to {type_}")
-    larger = out.let(f"bitcast {bits} {out.let(f'and {bits} {one}, {other}')} to {type_}")
-    is_nan = out.let(f"fcmp uno {type_} {x}, {y}")
-    if result.lanes == 1:  # as a branch, the test does not hold up the result
-        return out.let(f"select i1 {is_nan}, {type_} {out.let(f'fadd {type_} {x}, {y}')}, {type_} {larger}, {SELDOM}")
-    all_ones = f"bitcast ({bits} splat (i{bound.dtype.bits} -1) to {type_})"
-    return out.let(f"select {mask} {is_nan}, {type_} {all_ones}, {type_} {larger}")
+    with_right_zero = out.let(f"{'and' if stmt.op == 'max' else 'or'} {bits} {one}, {other}")
+    number = out.let(f"bitcast {bits} {with_right_zero} to {type_}")
+    # The sum keeps the sign of a NaN, by which `top_k` orders it.
+    is_nan, nan = out.let(f"fcmp uno {type_} {x}, {y}"), out.let(f"fadd {type_} {x}, {y}")
+    as_branch = f", {SELDOM}" if result.lanes == 1 else ""  # so that the test does not hold up the result
+    return out.let(f"select {mask} {is_nan}, {type_} {nan}, {type_} {number}{as_branch}")
 
 
 def _conversion(source: DType, target: DType) -> str:
