@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxsimp.builder import build_for, emitter
+from jaxsimp.builder import build_for, emitter, prim
+from jaxsimp.concrete import Eqn, Jaxpr
 from jaxsimp.elements.narrow import BFLOAT16, NARROW, NarrowFloat, NarrowInteger, round_to_bfloat16
 from jaxsimp.elements.values import Encoded, Value, element_of, parts_of
 from jaxsimp.errors import Error
@@ -62,12 +63,21 @@ def _widen_param(name: str, value: Any) -> Any:
 
 
 def _widen_body(inliner: Any) -> Callable[..., Sequence[Atom]]:
-    """A nested jaxpr still computes in its own types."""
+    """A nested jaxpr still computes in its own types, but a plain sum or product is rounded only at its end."""
+    jaxpr = inliner.jaxpr
+    plain = {eqn.outvars[0]: eqn for eqn in jaxpr.eqns if _is_plain_step(eqn, jaxpr)}
 
     def widened(*args: Atom) -> Sequence[Atom]:
-        elements = [var.type.dtype for var in inliner.jaxpr.invars]
-        if len(args) != len(elements):
+        if len(args) != len(jaxpr.invars):
             raise Error(f"the inner jaxpr must have {len(args)} inputs")
-        return parts_of(*map(widen, inliner.on_values(*map(narrow, args, elements))))
+        results = inliner.on_values(*(narrow(arg, var.type.dtype) for arg, var in zip(args, jaxpr.invars)))
+        given = dict(zip(jaxpr.invars, args))
+        wide = {var: prim(eqn.primitive, *map(given.__getitem__, eqn.invars)) for var, eqn in plain.items()}
+        return parts_of(*(wide.get(var) or widen(result) for var, result in zip(jaxpr.outvars, results)))
 
     return widened
+
+
+def _is_plain_step(eqn: Eqn, jaxpr: Jaxpr) -> bool:
+    is_on_inputs = eqn.primitive in ("add", "mul", "max", "min") and all(x in jaxpr.invars for x in eqn.invars)
+    return is_on_inputs and isinstance(NARROW.get(eqn.invars[0].type.dtype), NarrowFloat)

@@ -96,8 +96,8 @@ def _first_extreme(op: str, dtype: DType, counter: DType) -> Reduction:
 def reduce(*args: Atom, jaxpr: Inliner, dimensions: Ints, computation: Opaque | str | None = None) -> Sequence[Atom]:
     """Runs in order, unless the reducer is plainly one that may be reordered."""
     operands, inits, combine = split_reducer(args, jaxpr)
-    if ops := _monoid_ops(combine, [x.dtype for x in operands]):
-        return [_merged(op, init, reduce_by(op, x, axes=dimensions)) for op, x, init in zip(ops, operands, inits)]
+    if totals := reduced_by_monoids(operands, inits, combine, partial(reduce_by, axes=dimensions)):
+        return totals
     shape = operands[0].shape
     require_axes("dimensions", dimensions, len(shape))
     kept, reduced = other_axes(len(shape), dimensions), tuple(sorted(dimensions))
@@ -111,8 +111,11 @@ def reduce(*args: Atom, jaxpr: Inliner, dimensions: Ints, computation: Opaque | 
     return build_for(pick(shape, kept), element)
 
 
-def _monoid_ops(combine: Inliner, dtypes: Sequence[DType]) -> list[str]:
-    """The operations, if `combine` reduces each operand on its own by one that has a `monoid`."""
+def reduced_by_monoids(
+    operands: Sequence[Atom], inits: Sequence[Atom], combine: Inliner, reduce_one: Callable[[str, Atom], Atom]
+) -> list[Atom]:
+    """Nothing, unless `combine` reduces each operand on its own by an operation that has a `monoid`."""
+    dtypes = [x.dtype for x in operands]
     body = build_function("reducer", [*dtypes, *dtypes], combine).body
     ops = [
         op
@@ -120,7 +123,7 @@ def _monoid_ops(combine: Inliner, dtypes: Sequence[DType]) -> list[str]:
         for op in _MONOIDS.values()
         if operands_of(result, op) in ((total, element), (element, total))
     ]
-    return ops if len(ops) == len(dtypes) else []
+    return list(map(_merged, ops, inits, map(reduce_one, ops, operands))) if len(ops) == len(dtypes) else []
 
 
 def _merged(op: str, init: Atom, totals: Atom) -> Atom:

@@ -22,7 +22,7 @@ from jaxsimp.rules.checks import (
     require_one_shape,
 )
 from jaxsimp.rules.layout import pad, padded_shape, unpadded_position
-from jaxsimp.rules.reductions import arithmetic, fold_points, split_reducer
+from jaxsimp.rules.reductions import arithmetic, fold_points, reduced_by_monoids, split_reducer
 from jaxsimp.rules.slicing import Merge
 from jaxsimp.rules.table import require
 from jaxsimp.scalars import FALSE, TRUE
@@ -64,6 +64,18 @@ class _Sliding:
     def in_padded(self, window: Sequence[Index], tap: Sequence[Index]) -> list[Index]:
         return [w * stride + t * step for w, stride, t, step in zip(window, self.strides, tap, self.dilation)]
 
+    def reduce(self, op: str, x: Atom) -> Atom:
+        reduction = monoid(op, x.dtype)
+        padded = self.padded(x, *reduction.neutral)
+        moving = [axis for axis, size in enumerate(self.sizes) if size > 1]
+
+        def term(window: Sequence[Index], *k: Index) -> Atom:
+            tap = dict(zip(moving, k))
+            return padded[self.in_padded(window, [tap.get(axis, Index(0)) for axis in range(x.ndim)])]
+
+        sizes = [self.sizes[axis] for axis in moving]
+        return build_for(self.grid, lambda *window: build_reduce(sizes, reduction, partial(term, window)))
+
     def fold(self, operands: Sequence[Atom], inits: Sequence[Atom], combine: Inliner) -> Sequence[Atom]:
         """Combines each window in order. Padding is skipped, because `inits` need not be neutral."""
 
@@ -85,17 +97,7 @@ def pool(
     base_dilation: Ints | None = None,
     window_dilation: Ints | None = None,
 ) -> Atom:
-    sliding = _Sliding(x.shape, window_dimensions, window_strides, padding, base_dilation, window_dilation)
-    reduction = monoid(op, x.dtype)
-    padded = sliding.padded(x, *reduction.neutral)
-    moving = [axis for axis, size in enumerate(window_dimensions) if size > 1]
-
-    def term(window: Sequence[Index], *k: Index) -> Atom:
-        tap = dict(zip(moving, k))
-        return padded[sliding.in_padded(window, [tap.get(axis, Index(0)) for axis in range(x.ndim)])]
-
-    sizes = [window_dimensions[axis] for axis in moving]
-    return build_for(sliding.grid, lambda *window: build_reduce(sizes, reduction, partial(term, window)))
+    return _Sliding(x.shape, window_dimensions, window_strides, padding, base_dilation, window_dilation).reduce(op, x)
 
 
 for _name, _op in {"sum": "add", "max": "max", "min": "min"}.items():
@@ -117,7 +119,7 @@ def reduce_window(
         raise UnsupportedError("the reducer must not close over arrays")
     operands, inits, combine = split_reducer(args, jaxpr)
     sliding = _Sliding(operands[0].shape, window_dimensions, window_strides, padding, base_dilation, window_dilation)
-    return sliding.fold(operands, inits, combine)
+    return reduced_by_monoids(operands, inits, combine, sliding.reduce) or sliding.fold(operands, inits, combine)
 
 
 def _selection(select_prim: Opaque | str, dtype: DType) -> tuple[Keeps, Atom]:

@@ -80,3 +80,32 @@ def test_gathers_that_differ_in_the_sign_of_a_zero_fill_are_not_shared():
 
     results = run(gathers, normal(3), np.array([[7]], "int32"))
     assert [np.signbit(result).item() for result in results] == [False, True]
+
+
+def test_a_sum_that_is_read_in_two_places_has_one_value():
+    def gap(x, best):
+        totals = x.sum(0)
+        return totals[best] - totals[:20].max()
+
+    samples = np.random.default_rng(3).standard_normal((30, 64, 40)).astype("float32")
+    compiled = compile_function(gap, samples[0], np.int32(0))
+    assert not any(compiled(x, np.int32(x.sum(0)[:20].argmax())) for x in samples)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, np.float16])
+def test_a_general_reduction_that_is_a_plain_sum_does_not_stall(dtype):
+    def totals(x, zero):
+        return lax.reduce(x, zero, lambda a, b: a + b, (0,)), lax.reduce_window(x, zero, lambda a, b: b + a, (4096,))
+
+    assert [total.item() for total in run(totals, np.ones(4096, dtype), np.zeros((), dtype))] == [4096, 4096]
+
+
+@pytest.mark.parametrize("size", [1, 16])
+@pytest.mark.parametrize("extreme", [jnp.maximum, jnp.minimum])
+def test_a_nan_keeps_its_rank_through_max_and_min(extreme, size):
+    def ranked(x, y):
+        return lax.top_k(jnp.concatenate([extreme(x, y), extreme(y, x), y]), 3)
+
+    x, y = np.arange(size, dtype="float32"), np.full(size, -1.5, "float32")
+    x[size // 2] = np.nan
+    assert_matches_jax(ranked, x, y)
