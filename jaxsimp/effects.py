@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Literal, Opaque, Source, Var
 from jaxsimp.errors import UnsupportedError
-from jaxsimp.frontend.spelling import CALLS
+from jaxsimp.frontend.spelling import CALLBACKS, CALLS
 from jaxsimp.frontend.wording import at
 from jaxsimp.simp_ir import Symbol
 
@@ -37,8 +37,7 @@ Linker = Callable[[Callback], Callable[[], int]]
 
 _TOKEN = Var("token", ArrayType("int32", (), is_ref=True))
 _NO_FAILURE = Literal(np.zeros((), np.int32), ArrayType("int32", ()))
-_ORDERED = frozenset({"debug_callback", "io_callback", "check"})
-CALLBACKS = _ORDERED | {"pure_callback"}
+_ORDERED = CALLBACKS - {"pure_callback"}
 _MAKING_REFS = frozenset({"new_ref", "empty_ref", "run_state"})
 _LEAVES = CALLBACKS | _MAKING_REFS
 REMOVED_PRIMITIVES = _LEAVES | {"freeze", "free_ref"}

@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 
 from jaxsimp.concrete import Eqn, Jaxpr, Opaque
-from jaxsimp.effects import CALLBACKS
+from jaxsimp.frontend.spelling import CALLBACKS
 
 # A `checkify.check` holds one, which cannot be pickled. It gets that of whoever loads it instead.
 _TRACEBACK = "jaxlib._jax.Traceback"

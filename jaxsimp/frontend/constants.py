@@ -15,6 +15,7 @@ from jaxsimp.frontend.wording import counted
 
 # The types that JAX has only with x64, and what they become without it.
 NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "complex128": "complex64"}
+WITHOUT_DATA = frozenset({"float0", "token"})
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:

@@ -10,7 +10,6 @@ import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax._src.state import discharge, indexing
 
 
 def _bcsr_dot_general(*args: Any, **params: Any) -> Any:
@@ -111,30 +110,3 @@ DEFINITIONS: dict[str, Callable[..., Any]] = {
     "rng_uniform": _rng_uniform,
     "spsolve": _spsolve,
 }
-
-
-def _get(ref: Any, *indices: Any, tree: Any) -> Any:
-    return _DISCHARGE.transform_array(ref[...], tree.unflatten(indices))
-
-
-def _swap(ref: Any, value: Any, *indices: Any, tree: Any) -> Any:
-    old, ref[...] = _DISCHARGE.transform_swap_array(ref[...], tree.unflatten(indices), value)
-    return old
-
-
-def _addupdate(ref: Any, value: Any, *indices: Any, tree: Any) -> None:
-    ref[...] = _DISCHARGE._addupdate_discharge(ref[...], value, indices, tree)
-
-
-_DISCHARGE: Any = discharge
-_THROUGH_A_VIEW: dict[str, Callable[..., Any]] = {"get": _get, "swap": _swap, "addupdate": _addupdate}
-
-
-def view_definition(eqn: Any) -> Callable[..., Any] | None:
-    """The rules for refs only index. An access through a reshaped or bitcast view works on the ref's whole value."""
-    if eqn.primitive.name not in _THROUGH_A_VIEW or "tree" not in eqn.params:
-        return None
-    tree = eqn.params["tree"]
-    transforms = tree.unflatten(eqn.invars[len(eqn.invars) - tree.num_leaves :])
-    only_indexes = all(isinstance(transform, indexing.NDIndexer) for transform in transforms)
-    return None if only_indexes else _THROUGH_A_VIEW[eqn.primitive.name]

@@ -13,9 +13,10 @@ from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Literal, Var, variable
 from jaxsimp.errors import ParseError
 from jaxsimp.frontend import older, text_params
 from jaxsimp.frontend.archive.schema import NEED_PYTHON, Name, Natural
-from jaxsimp.frontend.json_values import array_from_lists, check_parameter_depth, checked_equation, checked_integer
-from jaxsimp.frontend.limits import MAX_NESTING, MAX_TEXT_SIZE
-from jaxsimp.frontend.spelling import USES_THREEFRY_FLAG
+from jaxsimp.frontend.json_values import array_from_lists, check_parameter_depth, checked_integer
+from jaxsimp.frontend.limits import MAX_NESTING, check_text_size
+from jaxsimp.frontend.spelling import spell
+from jaxsimp.frontend.text_era import Era
 from jaxsimp.frontend.text_values import parse_type
 
 
@@ -59,8 +60,7 @@ class _Closed(Struct):
 
 
 def parse_dex(text: str, threefry_partitionable: bool | None, name: str) -> Jaxpr:
-    if len(text) > MAX_TEXT_SIZE:
-        raise ParseError(f"{name} is longer than the limit of {MAX_TEXT_SIZE:,} characters")
+    check_text_size(len(text), "characters", name)
     try:
         # Python's `json` writes these files, and only it reads its own NaN and Infinity.
         return _Decoder(threefry_partitionable).closed(json.loads(text.removeprefix("\ufeff")))
@@ -81,7 +81,7 @@ class _Decoder:
     """Raises `ValueError` for whatever is wrong with the file."""
 
     def __init__(self, threefry_partitionable: bool | None) -> None:
-        self._partitionable = threefry_partitionable
+        self._era = Era("", threefry_partitionable)  # JSON has none of the signs that date a printed jaxpr.
         self._names = map(variable_name, itertools.count())
         self._depth = 0
 
@@ -95,7 +95,7 @@ class _Decoder:
         eqns = []
         for number, equation in enumerate(record.jaxpr.eqns):
             try:
-                eqns.append(self._equation(equation, scope))
+                eqns += older.todays_equations(self._equation(equation, scope))
             except (msgspec.ValidationError, ValueError) as error:
                 raise ValueError(f"equation {number} ({equation.primitive}): {error}") from None
         outvars = tuple(self._atom(operand, scope) for operand in record.jaxpr.outvars)
@@ -113,11 +113,11 @@ class _Decoder:
         params = {name: self._param(name, value, 0) for name, value in record.params.items()}
         primitive, params, operands = older.modernise(record.primitive, params, operands)
         text_params.restore(primitive, params, results)
-        if primitive in NEED_PYTHON | text_params.CALLBACKS:
+        self._era.restore_stream(primitive, params, operands)
+        eqn = spell(primitive, params, tuple(operands), results, None)
+        if eqn.primitive in NEED_PYTHON:
             raise ValueError("JSON cannot hold the Python function that it calls")
-        if primitive in USES_THREEFRY_FLAG and params.setdefault("partitionable", self._partitionable) is None:
-            raise ValueError("the file does not say which random stream it means; pass threefry_partitionable")
-        return checked_equation(primitive, params, tuple(operands), results, None)
+        return eqn
 
     def _bind(self, records: list[_Variable], scope: dict[int, Var]) -> tuple[Var, ...]:
         binders = tuple(Var(next(self._names), _type(record.ty)) for record in records)

@@ -10,7 +10,7 @@ from typing import IO
 
 from jaxsimp.concrete import Jaxpr
 from jaxsimp.errors import ParseError
-from jaxsimp.frontend.limits import MAX_TEXT_SIZE
+from jaxsimp.frontend.limits import MAX_TEXT_SIZE, check_text_size
 from jaxsimp.frontend.text import parse
 
 _ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")  # The second starts an empty one.
@@ -34,7 +34,7 @@ def read_stream(stream: IO[bytes], threefry_partitionable: bool | None, name: st
         from jaxsimp.frontend.archive.reader import read_archive  # Text does not wait for what this imports.
 
         return read_archive(stream, name)
-    _check_size(size, name)
+    check_text_size(size, "bytes", name)
     try:
         text = _within_limit(stream, name).decode()
     except UnicodeDecodeError as error:
@@ -53,10 +53,5 @@ def read_text(text: str, threefry_partitionable: bool | None, name: str = "<text
 def _within_limit(stream: IO[bytes], name: str) -> bytes:
     """A pipe or a device may never end."""
     data = stream.read(MAX_TEXT_SIZE + 1)
-    _check_size(len(data), name)
+    check_text_size(len(data), "bytes", name)
     return data
-
-
-def _check_size(size: int, name: str) -> None:
-    if size > MAX_TEXT_SIZE:
-        raise ParseError(f"{name} is longer than the limit of {MAX_TEXT_SIZE:,} bytes")

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxsimp.concrete import ArrayType, Atom, Eqn, Source, Var
+from jaxsimp.concrete import ArrayType
 from jaxsimp.frontend.constants import stored_shape
 from jaxsimp.frontend.limits import MAX_PARAMETER_NESTING, check_shape
-from jaxsimp.frontend.spelling import is_irrelevant, spell
 from jaxsimp.frontend.text_values import parse_array, parse_type
 
 
@@ -30,17 +29,6 @@ def checked_integer(value: int) -> int:
 def check_parameter_depth(depth: int) -> None:
     if depth > MAX_PARAMETER_NESTING:
         raise ValueError(f"a parameter is nested past the limit of {MAX_PARAMETER_NESTING}")
-
-
-def checked_equation(
-    primitive: str, params: dict[str, Any], invars: tuple[Atom, ...], outvars: tuple[Var, ...], source: Source | None
-) -> Eqn:
-    """The equation in today's spelling, which may have gained a default since the file was written."""
-    relevant = {name: value for name, value in params.items() if not is_irrelevant(primitive, name)}
-    try:
-        return spell(primitive, relevant, invars, outvars, source)
-    except (LookupError, TypeError):
-        raise ValueError("its parameters are missing or malformed") from None
 
 
 def array_from_lists(value: Any, type_: ArrayType) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxsimp.concrete import Eqn, Jaxpr
-from jaxsimp.errors import Error
+from jaxsimp.errors import Error, ParseError
 
 MAX_TEXT_SIZE = 2**28  # in characters, or for a file in bytes
 MAX_NESTING = 100  # jaxprs inside jaxprs
@@ -29,6 +29,11 @@ def with_room_to_recurse(jaxpr: Jaxpr) -> Jaxpr:
     if nesting > _SHALLOW:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + max(nesting, MAX_NESTING) * _FRAMES_PER_NESTING))
     return jaxpr
+
+
+def check_text_size(size: int, unit: str, name: str) -> None:
+    if size > MAX_TEXT_SIZE:
+        raise ParseError(f"{name} is longer than the limit of {MAX_TEXT_SIZE:,} {unit}")
 
 
 def check_shape(shape: Sequence[int]) -> None:

@@ -16,10 +16,11 @@ from jax._src.state.types import AbstractRef
 from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Literal, Opaque, Source, Var, variable_name
 from jaxsimp.errors import Error, UnsupportedError
 from jaxsimp.frontend import expansion
+from jaxsimp.frontend.blame import listed
 from jaxsimp.frontend.constants import copy_array
-from jaxsimp.frontend.definitions import view_definition
 from jaxsimp.frontend.live_params import UNPACKERS
 from jaxsimp.frontend.random_definitions import random_definition
+from jaxsimp.frontend.ref_views import view_definition
 from jaxsimp.frontend.spelling import is_irrelevant, spell
 from jaxsimp.frontend.user_rules import USER_RULES
 from jaxsimp.frontend.wording import at
@@ -74,9 +75,9 @@ class Converter:
         self._expanding.add(progress)
         body = self._jaxpr(closed)
         self._expanding.remove(progress)
-        given, wanted = (", ".join(str(atom.type) for atom in atoms) for atoms in (body.outvars, eqn.outvars))
+        given, wanted = (listed(atom.type for atom in atoms) for atoms in (body.outvars, eqn.outvars))
         if given != wanted:
-            raise Error(f"{what} returns ({given}), but the equation's results are ({wanted})")
+            raise Error(f"{what} returns {given}, but the equation's results are {wanted}")
         return body
 
     def _traced(self, traced: Any) -> Jaxpr:
@@ -124,8 +125,9 @@ class Converter:
                 eqns.append(self._eqn(culprit, env, live.is_high))
             outvars = self._atoms(live.outvars, env)
         except _UnsupportedValueError as error:
-            where = self._source(culprit) if culprit else live.debug_info.func_src_info
-            raise UnsupportedError(f"{error}, {'at' if culprit else 'in'} {where}") from None
+            source = culprit and self._source(culprit)
+            where = f"at {source}" if source else f"in {live.debug_info.func_src_info}"
+            raise UnsupportedError(f"{error}, {where}") from None
         return Jaxpr(constvars, invars, tuple(eqns), outvars, consts if len(consts) == len(constvars) else None)
 
     def _eqn(self, live: Any, env: dict[Any, Var], may_be_high: bool) -> Eqn:

@@ -12,6 +12,7 @@ from jax._src import debugging
 from jax._src.indexing import Slice
 
 from jaxsimp.concrete import Opaque
+from jaxsimp.frontend.ref_views import transforms
 
 Params = dict[str, Any]
 
@@ -77,9 +78,8 @@ def _axis_index(index: Any) -> tuple[Any, Any, int] | None:
 
 
 def _ref_access(params: Params, eqn: Any) -> None:
-    tree = params.pop("tree")
-    transforms = tree.unflatten(eqn.invars[len(eqn.invars) - tree.num_leaves :])
-    params["indexers"] = tuple(tuple(map(_axis_index, transform.indices)) for transform in transforms)
+    del params["tree"]
+    params["indexers"] = tuple(tuple(map(_axis_index, transform.indices)) for transform in transforms(eqn))
 
 
 # Each edits a copy of the equation's parameters in place.

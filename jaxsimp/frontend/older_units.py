@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Literal
 UNIT = ArrayType("unit", ())
 THE_UNIT = Literal(np.zeros(()), UNIT)
 
-# The parameters that count consecutive operands.
+# The parameters that count groups of operands, in the groups' order from the first operand on.
 _COUNTS = {
     "custom_jvp_call": ("num_consts",),
     "custom_linear_solve": ("const_lengths",),
@@ -39,16 +40,14 @@ def _kept(atoms: Sequence[Atom]) -> Any:
 
 
 def _equation(eqn: Eqn) -> Eqn:
-    start = 0
+    is_unit = (atom.type == UNIT for atom in eqn.invars)
 
     def recounted(count: Any) -> Any:
-        nonlocal start
+        """Takes the next `count` operands. A malformed count is left for the rule to refuse."""
         if isinstance(count, tuple):
             return tuple(map(recounted, count))
-        if not isinstance(count, int):
-            return count
-        start += count
-        return count - sum(atom.type == UNIT for atom in eqn.invars[start - count : start])
+        is_valid = isinstance(count, int) and 0 <= count <= len(eqn.invars)
+        return count - sum(islice(is_unit, count)) if is_valid else count
 
     counts = {name: recounted(eqn.params[name]) for name in _COUNTS.get(eqn.primitive, ()) if name in eqn.params}
     return replace(eqn, params={**eqn.params, **counts}, invars=_kept(eqn.invars), outvars=_kept(eqn.outvars))

@@ -10,8 +10,8 @@ Values are as `jaxsimp.concrete` describes. Named tuples are plain tuples in thi
     ragged_dot_general   (dot_dimension_numbers, lhs_ragged_dimensions, rhs_group_dimensions)
     custom_linear_solve  (matvec, vecmat, solve, transpose_solve), both for `jaxprs` and for `const_lengths`
 
-The parameters in `_IRRELEVANT` are dropped and those in `_DEFAULTS` are always present. All others are kept, so that a
-rule can refuse one that it does not know. Beyond that:
+The parameters that are `is_irrelevant` are dropped and those in `_DEFAULTS` are always present. All others are kept, so
+that a rule can refuse one that it does not know. Beyond that:
 
     jit                  jaxpr. It also stands for `pjit`, `xla_call`, `jaxsimp_call`, a `cond` on the platform (the
                          CPU's branch), a `shard_map` on one device, and a primitive that the front end expanded.
@@ -55,13 +55,14 @@ CALLS = frozenset(
     | {"xla_metadata_call"}
 )
 
-USES_THREEFRY_FLAG = frozenset({"random_bits", "random_split"})
+# These run the user's Python. `check` is checkify's, which raises an exception of its own making.
+CALLBACKS = frozenset({"check", "debug_callback", "io_callback", "pure_callback"})
 
 _RENAMED = {"pjit": "jit", "jaxsimp_call": "jit", "debug_print": "debug_callback"}
 
-# These never affect a result on one CPU. The first entry applies to every primitive.
+# These never affect a result on one CPU.
+_IRRELEVANT_EVERYWHERE = frozenset({"accuracy", "out_sharding", "sharding"})
 _IRRELEVANT = {
-    "*": "accuracy out_sharding sharding",
     "jit": "compiler_options_kvs ctx_mesh donated_invars in_layouts in_shardings inline keep_unused name out_layouts "
     "out_shardings varying",
     "closed_call": "name",
@@ -83,7 +84,6 @@ _IRRELEVANT = {
     "io_callback": "result_avals",
     "debug_callback": "partitioned",
 }
-_IRRELEVANT_EVERYWHERE = frozenset(_IRRELEVANT["*"].split())
 _IRRELEVANT_TO = {primitive: _IRRELEVANT_EVERYWHERE.union(names.split()) for primitive, names in _IRRELEVANT.items()}
 
 # What printing leaves out, and what one release has and another lacks.
@@ -99,6 +99,10 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
+def is_callback(primitive: str) -> bool:
+    return _RENAMED.get(primitive, primitive) in CALLBACKS
+
+
 def is_irrelevant(primitive: str, parameter: str) -> bool:
     return parameter in _IRRELEVANT_TO.get(_RENAMED.get(primitive, primitive), _IRRELEVANT_EVERYWHERE)
 
@@ -106,13 +110,14 @@ def is_irrelevant(primitive: str, parameter: str) -> bool:
 def spell(
     primitive: str, params: dict[str, Any], invars: tuple[Atom, ...], outvars: tuple[Var, ...], source: Source | None
 ) -> Eqn:
-    """Makes an equation from parameters that are already plain data, with the irrelevant ones left out."""
+    """Makes an equation from parameters that are already plain data, or raises `ValueError`."""
     primitive = _RENAMED.get(primitive, primitive)
-    if primitive in _DEFAULTS:
-        params = _DEFAULTS[primitive] | params
-    eqn = Eqn(primitive, params, invars, outvars, source)
-    respell = _RESPELLINGS.get(primitive)
-    return respell(eqn) if respell else eqn
+    relevant = {name: value for name, value in params.items() if not is_irrelevant(primitive, name)}
+    eqn = Eqn(primitive, _DEFAULTS.get(primitive, {}) | relevant, invars, outvars, source)
+    try:
+        return _RESPELLINGS[primitive](eqn) if primitive in _RESPELLINGS else eqn
+    except (LookupError, TypeError) as error:
+        raise ValueError(f"the parameters of {primitive} are missing or malformed") from error
 
 
 def _without(eqn: Eqn, name: str) -> Eqn:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken
 
 from jaxsimp.errors import Error, ParseError
-from jaxsimp.frontend.limits import MAX_NESTING, MAX_PARAMETER_NESTING, MAX_TEXT_SIZE
+from jaxsimp.frontend.limits import MAX_NESTING, MAX_PARAMETER_NESTING, check_text_size
 
 _COLOUR = r"\x1b\[[\d;]*[mK]"
 _FENCE = r"^[ \t]*+(?:`{3,}+|~{3,}+)[^{`\n]*+$|```\w*"
@@ -54,8 +54,7 @@ class Document:
     """Jaxpr text without its decoration: colour codes, comments and Markdown fences. Line numbers are unchanged."""
 
     def __init__(self, text: str, name: str) -> None:
-        if len(text) > MAX_TEXT_SIZE:
-            raise ParseError(f"{name} is longer than the limit of {MAX_TEXT_SIZE:,} characters")
+        check_text_size(len(text), "characters", name)
         self.name = name
         text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
         self.text = _NOISE.sub("", text)
@@ -126,7 +125,8 @@ class Document:
         if re.match(r"\s*\{\s*lambda[\w\s]*;\s*\w[\w\s]*\.\s*let", self.text):
             return "the variables have no types, as before jax 0.2.21 or with print_shapes=False; print it with types"
         wanted = sorted({_DESCRIPTIONS[name] for name in expected if name in _DESCRIPTIONS})
-        found = rest.split(None, 1)[0][:40].encode("ascii", "namereplace").decode()  # A paste may bring look-alikes.
+        word = repr(rest.split(None, 1)[0][:40])[1:-1]  # A paste may bring invisible characters and look-alikes.
+        found = word.encode("ascii", "namereplace").decode()
         return f"expected {' or '.join(wanted) or 'the end of the jaxpr'}, but found `{found}`"
 
 

@@ -17,12 +17,11 @@ from jaxsimp.errors import UnsupportedError
 from jaxsimp.frontend import older, text_params
 from jaxsimp.frontend.limits import MAX_NESTING
 from jaxsimp.frontend.older_units import THE_UNIT, UNIT, without_units
-from jaxsimp.frontend.spelling import USES_THREEFRY_FLAG, is_irrelevant, spell
+from jaxsimp.frontend.spelling import is_callback, is_irrelevant, spell
 from jaxsimp.frontend.syntax import Document, Lambda, Parameter, Program, RefAccess, Statement
 from jaxsimp.frontend.text_era import Era
 from jaxsimp.frontend.text_implied import Context, default_dtype
 from jaxsimp.frontend.text_refs import parse_place
-from jaxsimp.frontend.text_samplers import SAMPLERS
 from jaxsimp.frontend.text_unnamed import Unnamed
 from jaxsimp.frontend.text_values import SymbolicShapeError, parse_array, parse_parameter, parse_scalar, parse_type
 from jaxsimp.frontend.text_words import NUMBER_WORDS, return_literals
@@ -142,7 +141,7 @@ class _Resolver:
     def _equation(self, statement: Statement, scope: Scope, unnamed: Unnamed, definitions: Definitions) -> Eqn:
         at = statement.primitive
         primitive = str(at)
-        if primitive in text_params.CALLBACKS and primitive not in USER_RULES:
+        if is_callback(primitive) and primitive not in USER_RULES:
             advice = "compile the live jaxpr, or supply a stand-in with register_rule"
             raise self._error(f"printing lost the Python function that {primitive} calls; {advice}", at)
         outvars = self._variables(statement.binders)
@@ -154,16 +153,11 @@ class _Resolver:
             if not is_irrelevant(primitive, key):
                 params[key] = self._parameter(parameter, definitions, outvars)
         primitive, params, operands = older.modernise(primitive, params, statement.operands)
-        params = {key: value for key, value in params.items() if not is_irrelevant(primitive, key)}
         self._at(at, text_params.restore, primitive, params, outvars)
         invars = self._operands(operands, scope, unnamed, Context(primitive, params, (), outvars))
-        if primitive in USES_THREEFRY_FLAG or primitive in SAMPLERS:
-            self._at(at, self._era.restore_stream, primitive, params, invars)
+        self._at(at, self._era.restore_stream, primitive, params, invars)
         self._enter(statement.binders, outvars, scope)
-        try:
-            eqn = spell(primitive, params, invars, outvars, self._source(at))
-        except (LookupError, TypeError):
-            raise self._error(f"the parameters of {primitive} are missing or malformed", at) from None
+        eqn = self._at(at, spell, primitive, params, invars, outvars, self._source(at))
         if params:
             guessed = set().union(*(self._guessed.get(body, ()) for body in Eqn(primitive, params, (), ()).bodies()))
             unnamed.guesses.update(var for var in outvars if var.type in guessed)
@@ -189,7 +183,8 @@ class _Resolver:
 
         ref, indices, indexers, shape = self._at(access.place, parse_place, access.place, atom)
         part = Var("_", ArrayType(ref.type.dtype, shape))
-        values = self._operands(access.operands, scope, unnamed, Context("reshape", {}, (), [part]))
+        same_dtype = Context("reshape", {}, (), [part])  # What is stored has the ref's dtype, as if it were reshaped.
+        values = self._operands(access.operands, scope, unnamed, same_dtype)
         outvars = self._bind(access.binders, scope) or (part,) * (access.primitive == "swap")
         invars = (ref, *values, *indices)
         return Eqn(access.primitive, {"indexers": indexers}, invars, outvars, self._source(access.place))

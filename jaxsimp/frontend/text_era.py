@@ -6,6 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from jaxsimp.concrete import Atom
+from jaxsimp.frontend.text_samplers import SAMPLERS
+
+_USING_THE_STREAM = frozenset({"random_bits", "random_split", *SAMPLERS})
 
 # Only releases in which jax_threefry_partitionable is true by default print any of these.
 _SIGNS_OF_NEW_TEXT = re.compile(r"\bjit\[|(?:\b\d+j?|\)):\w+\[\]|\bout_sharding=|\bft_in=|\bbroadcast_in_dim\s")
@@ -32,11 +35,13 @@ class Era:
 
     def restore_stream(self, primitive: str, params: dict[str, Any], operands: Sequence[Atom]) -> None:
         """Adds the parameters that say which random numbers an equation gives, or raises `ValueError`."""
+        if primitive not in _USING_THE_STREAM:
+            return
         has_plain_key = any(atom.type.dtype == "uint32" for atom in operands[:1])  # from before there were two streams
         if primitive == "random_gamma" and (has_plain_key or self._is_old):
             params.setdefault("has_old_boost", True)
         if params.setdefault("partitionable", False if has_plain_key else self._partitionable) is None:
             raise ValueError(
-                f"printing lost jax_threefry_partitionable, which decides what {primitive} gives; "
+                f"the text does not record jax_threefry_partitionable, which decides what {primitive} gives; "
                 "pass threefry_partitionable=True (the default from jax 0.5) or False (the default before)"
             )

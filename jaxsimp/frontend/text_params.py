@@ -12,8 +12,6 @@ from jaxsimp.concrete import Opaque, Var
 
 Params = dict[str, Any]
 
-CALLBACKS = frozenset({"debug_callback", "debug_print", "io_callback", "pure_callback"})
-
 # An IntEnum prints as its number.
 _INT_ENUMS = {
     "fft": ("fft_type", ("FFT", "IFFT", "RFFT", "IRFFT")),

@@ -1,6 +1,8 @@
 """Phrases that messages share."""
 
-from jaxsimp.concrete import Source
+from collections.abc import Sequence
+
+from jaxsimp.concrete import ArrayType, Source
 
 
 def at(source: Source | None) -> str:
@@ -10,3 +12,8 @@ def at(source: Source | None) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def miscounted(inputs: Sequence[ArrayType], num_args: int) -> str:
+    types = f" ({', '.join(map(str, inputs))})" if inputs else ""
+    return f"the program takes {counted(len(inputs), 'argument')}{types}, but was given {num_args}"

@@ -17,8 +17,9 @@ from jax._src.state import primitives as state_primitives
 from jaxsimp.concrete import ArrayType, Atom, Eqn, Jaxpr, Var, is_key
 from jaxsimp.errors import Error, UnsupportedError
 from jaxsimp.frontend import expansion
-from jaxsimp.frontend.constants import NARROWER
+from jaxsimp.frontend.constants import NARROWER, require_consts
 from jaxsimp.frontend.spelling import CALLS
+from jaxsimp.frontend.wording import at
 from jaxsimp.interop.rebuild_params import live_params
 
 Function = Callable[..., list[Any]]
@@ -30,8 +31,7 @@ def rebuild_function(jaxpr: Jaxpr, undo_expansions: bool = False) -> Function:
     With `undo_expansions`, a primitive that the front end replaced by its definition is bound as it was. That matters
     to transformations: the derivative of a solver is not that of its iterations.
     """
-    if jaxpr.consts is None:
-        raise Error(f"the values of the constants {' '.join(var.name for var in jaxpr.constvars)} are missing")
+    require_consts(jaxpr)
     return _Rebuilder(undo_expansions).function(jaxpr)
 
 
@@ -94,7 +94,7 @@ class _Rebuilder:
 
     def _bind(self, eqn: Eqn, *args: Any) -> Any:
         if eqn.primitive not in self._primitives:
-            raise UnsupportedError(f"jax {jax.__version__} has no primitive {eqn.primitive}, used at {eqn.source}")
+            raise UnsupportedError(f"{eqn.primitive}{at(eqn.source)}: jax {jax.__version__} has no such primitive")
         primitive = self._primitives[eqn.primitive]
         return primitive.bind(*args, **live_params(primitive, eqn, self._closed))
 
@@ -247,7 +247,7 @@ def _is_kept(eqn: Eqn, rule: str) -> bool:
 def _refusal(rule: str, eqn: Eqn) -> Callable[..., NoReturn]:
     def refuse(*_: Any) -> NoReturn:
         raise Error(
-            f"the custom {rule} of the call at {eqn.source} was lost when the program was printed, saved or pickled; "
+            f"the custom {rule} of the call{at(eqn.source)} was lost when the program was printed, saved or pickled; "
             "transform the function first, and compile the result"
         )
 

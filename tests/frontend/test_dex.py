@@ -1,12 +1,15 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from harness import assert_close
 from jax import lax
 
 import jaxsimp
+from jaxsimp.frontend import read
+from jaxsimp.interop.rebuild import rebuild_jaxpr
 
 SCAN = Path(__file__).parents[1] / "saved" / "dex_scan.json"
 ARGS = np.float32(0.25), np.array([3, -1, 2], np.int32)
@@ -30,6 +33,36 @@ def test_constants_that_it_lacks_can_be_given():
     with pytest.raises(jaxsimp.Error, match="lacks the values of its constants"):
         jaxsimp.compile(text)
     assert_close(jaxsimp.compile(text, [np.array([1.0, -2, 4])])(*ARGS)[1], expected(*ARGS)[1])
+
+
+def one_equation(primitive, params, operand_types, result_type):
+    *inputs, result = (
+        {"name": name, "ty": {"dtype": dtype, "shape": shape}}
+        for name, (dtype, shape) in enumerate([*operand_types, result_type])
+    )
+    equation = {"primitive": primitive, "params": params, "invars": [{"var": x} for x in inputs], "outvars": [result]}
+    jaxpr = {"invars": inputs, "constvars": [], "eqns": [equation], "outvars": [{"var": result}]}
+    return json.dumps({"jaxpr": jaxpr, "consts": []})
+
+
+def test_a_primitive_that_jax_has_retired_is_read_as_in_text():
+    f = jaxsimp.compile(one_equation("zeros_like", {}, [("i32", [3])], ("i32", [3])))
+    np.testing.assert_array_equal(f(ARGS[1]), np.zeros(3, np.int32))
+
+
+def test_a_sampler_draws_from_the_stream_that_is_asked_for():
+    text = one_equation("random_gamma", {"log_space": False}, [("key<fry>", []), ("f32", [3])], ("f32", [3]))
+    with pytest.raises(jaxsimp.ParseError, match="threefry_partitionable="):
+        jaxsimp.compile(text)
+    args = jax.random.key(1), np.float32([1, 2, 3])
+    got = jaxsimp.compile(text, threefry_partitionable=False)(*args)
+    with jax.threefry_partitionable(False):
+        assert_close(got, jax.random.gamma(*args), rtol=1e-5)
+
+
+def test_an_equation_without_a_line_is_not_given_one():
+    with pytest.raises(jaxsimp.UnsupportedError, match=r"^sine: jax"):
+        rebuild_jaxpr(read(SCAN.read_text().replace('"sin"', '"sine"')))
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_wide_types_are_kept_outside_x64():
 
 
 def test_what_is_missing_is_named():
-    with pytest.raises(Error, match="constants a are missing"):
+    with pytest.raises(Error, match=r"lacks the values of its constants \(a:f32\[2\]\)"):
         rebuild_function(read("{ lambda a:f32[2]; . let in (a,) }"))
-    with pytest.raises(UnsupportedError, match="no primitive sine"):
+    with pytest.raises(UnsupportedError, match=r"sine at <text>:1: .* no such primitive"):
         rebuild_jaxpr(read("{ lambda ; a:f32[]. let b:f32[] = sine a in (b,) }"))

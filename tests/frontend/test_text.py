@@ -136,6 +136,7 @@ def test_text_that_may_be_old_needs_the_random_stream():
         (SIN[:-8], "cut short", 1, 44),
         ("{ lambda  ; a.\n  let b = sin a\n  in (b,) }", "no types", 1, 13),
         (program("b:f32[3] = sin c"), "c is not defined", 2, 16),
+        (program("b:bool[] = copy True:bool[]\ncheck[debug=False] b 0:i32[]"), "function that check calls", 3, 1),
         (program("b:f32[3] = sin b"), "b is not defined", 2, 16),
         (program("b:f32[3] = sin a\nb:f32[3] = cos a"), "b is already defined", 3, 1),
         (program("b:f32[3] = rev[dimensions=(0,] a"), r"expected a `\)` to close this `\(`", 2, 27),
@@ -165,6 +166,11 @@ def test_bad_text_is_explained_with_a_caret(text, message, line, column):
     assert (raised.value.line, raised.value.column) == (line, column)
     shown, caret = str(raised.value).split("\n")[-2:]
     assert shown[caret.index("^") :] == text.split("\n")[line - 1][column - 1 :]
+
+
+def test_an_invisible_character_is_spelled_out():
+    with pytest.raises(ParseError, match=r"but found `\\x00sin`"):
+        read(program("b:f32[3] = \0sin a"))
 
 
 def test_nesting_is_limited_whether_inline_or_hoisted():

@@ -63,11 +63,11 @@ def linear(x):
 @pytest.mark.parametrize("function", [cube, jax.nn.relu, square_root, linear])
 def test_a_custom_rule_is_kept_or_said_to_be_lost(function):
     x = np.float32(2)
-    compiled = compile_function(function, x)
+    compiled = compile_function(lambda x: function(x), x)  # JAX records only the lines inside what it traces.
     assert_transforms(jax.grad, function, x, stand_in=compiled)
     for without_rule in (from_text(function, x), pickle.loads(pickle.dumps(compiled))):
         assert_same(jax.jit(without_rule)(x), function(x))
-        with pytest.raises(jaxsimp.Error, match=r"custom derivative of the call at .* was lost"):
+        with pytest.raises(jaxsimp.Error, match=r"custom derivative of the call at \S+:\d+ was lost"):
             jax.grad(without_rule)(x)
 
 

@@ -17,8 +17,9 @@ from jaxsimp.errors import ParseError
 from jaxsimp.frontend.archive import schema
 from jaxsimp.frontend.archive.members import LimitError, Members
 from jaxsimp.frontend.constants import numpy_dtype, stored_shape
-from jaxsimp.frontend.json_values import check_parameter_depth, checked_equation, checked_integer, checked_type
+from jaxsimp.frontend.json_values import check_parameter_depth, checked_integer, checked_type
 from jaxsimp.frontend.limits import MAX_NESTING
+from jaxsimp.frontend.spelling import spell
 
 T = TypeVar("T")
 ArrayReader = Callable[[str, np.dtype[Any], tuple[int, ...]], np.ndarray]  # from a member's name, dtype and shape
@@ -119,7 +120,7 @@ class _Decoder:
         params = {name: self._param(value, 0) for name, value in record.params.items()}
         source = Source(_lookup(self._files, record.source[0], "file"), record.source[1]) if record.source else None
         operands, results = self._atoms(record.operands, scope), self._bind(record.results)
-        eqn = checked_equation(record.primitive, params, operands, results, source)
+        eqn = spell(record.primitive, params, operands, results, source)  # It may have gained a default since.
         if eqn.primitive in schema.NEED_PYTHON:
             raise ValueError("a saved program cannot call Python")
         return replace(eqn, has_effects=True) if record.effects else eqn

@@ -12,14 +12,14 @@ from msgspec import Meta, Struct
 
 from jaxsimp.concrete import ArrayType
 from jaxsimp.frontend.constants import is_numpys_own, numpy_dtype
+from jaxsimp.frontend.spelling import CALLBACKS
 
 VERSION = 1
 MANIFEST = "program.json"
 
 MAX_FILE_SIZE = 2**36
 
-# These run Python, which a file cannot hold. `check` is checkify's, which raises an exception of its own making.
-NEED_PYTHON = frozenset({"buffer_callback", "check", "debug_callback", "io_callback", "pure_callback"})
+NEED_PYTHON = CALLBACKS | {"buffer_callback"}  # which a file cannot hold
 
 Natural = Annotated[int, Meta(ge=0)]
 Name = Annotated[str, Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z", max_length=1000)]  # safe to print on one line
