@@ -15,18 +15,15 @@ import numpy as np
 from jaxsimp.cli.arrays import NamedArray, fitted, read_arrays
 from jaxsimp.cli.failure import Failure, reporting
 from jaxsimp.concrete import ArrayType, Jaxpr, is_key
-from jaxsimp.frontend.blame import listed
-from jaxsimp.frontend.constants import numpy_dtype, stored_shape, with_consts
+from jaxsimp.frontend.constants import WITHOUT_DATA, numpy_dtype, stored_shape, with_consts
 from jaxsimp.frontend.json_values import array_from_lists
 from jaxsimp.frontend.text_values import parse_scalar
-from jaxsimp.frontend.wording import counted
+from jaxsimp.frontend.wording import miscounted
 
 # Click would take a negative number for an option. `_Argument` still refuses an option that does not exist.
 WITH_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
 Argument = str | Path  # a literal or a file
-
-_WITHOUT_DATA = ("token", "float0")
 
 
 class _Argument(click.Path):
@@ -62,15 +59,14 @@ def input_values(jaxpr: Jaxpr, arguments: Sequence[Argument], rng: np.random.Gen
     given: list[str | NamedArray] = []
     for argument in arguments:
         given += read_arrays(argument) if isinstance(argument, Path) else [argument]
-    wanted = [var.type for var in jaxpr.invars if var.type.dtype not in _WITHOUT_DATA]
+    wanted = [var.type for var in jaxpr.invars if var.type.dtype not in WITHOUT_DATA]
     if len(given) > len(wanted) or (len(given) < len(wanted) and rng is None):
         hint = "; --random makes up the rest" * (len(given) < len(wanted))
-        takes = f"{counted(len(wanted), 'argument')} {listed(wanted)}".removesuffix(" ()")
-        raise Failure(f"the program takes {takes}, but was given {len(given)}{hint}")
+        raise Failure(miscounted(wanted, len(given)) + hint)
     values = [_value(each, type_._replace(is_ref=False), k) for k, (each, type_) in enumerate(zip(given, wanted))]
     values += [random_value(type_, rng) for type_ in wanted[len(given) :]] if rng else []
     rest = iter(values)
-    return [_without_data(var.type) if var.type.dtype in _WITHOUT_DATA else next(rest) for var in jaxpr.invars]
+    return [_without_data(var.type) if var.type.dtype in WITHOUT_DATA else next(rest) for var in jaxpr.invars]
 
 
 def with_random_consts(jaxpr: Jaxpr, rng: np.random.Generator) -> Jaxpr:
@@ -83,7 +79,7 @@ def with_random_consts(jaxpr: Jaxpr, rng: np.random.Generator) -> Jaxpr:
 
 def random_value(type_: ArrayType, rng: np.random.Generator) -> np.ndarray:
     """Normal floats, and integers small enough to serve as indices and trip counts."""
-    if type_.dtype in _WITHOUT_DATA:
+    if type_.dtype in WITHOUT_DATA:
         return _without_data(type_)
     dtype, shape = numpy_dtype(type_.dtype), stored_shape(type_)
     if is_key(type_.dtype):

@@ -19,6 +19,7 @@ from jaxsimp.cli.arguments import (
 from jaxsimp.cli.failure import Disagreement, Failure, reporting
 from jaxsimp.cli.program import takes_program
 from jaxsimp.concrete import Jaxpr
+from jaxsimp.frontend.constants import WITHOUT_DATA
 
 
 @click.command(context_settings=WITH_NEGATIVE_NUMBERS)
@@ -33,7 +34,7 @@ def bench(jaxpr: Jaxpr, arguments: Sequence[Argument], seed: int) -> None:
     """
     jaxsimp.simplify(jaxpr, optimize=False)  # Our errors for a bad program are better than those that JAX would raise.
     for var in jaxpr.invars:
-        if var.type.is_ref or var.type.dtype in ("token", "float0"):
+        if var.type.is_ref or var.type.dtype in WITHOUT_DATA:
             raise Failure(f"bench cannot pass an argument of type {var.type}")
     rng = np.random.default_rng(seed)
     values = input_values(jaxpr, arguments, rng)

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxsimp.concrete import ArrayType, is_key
-from jaxsimp.elements.storage import stored_type
-from jaxsimp.elements.values import EMPTY
-from jaxsimp.frontend.constants import NARROWER, numpy_dtype
+from jaxsimp.concrete import ArrayType
+from jaxsimp.frontend.constants import NARROWER, WITHOUT_DATA, numpy_dtype, stored_shape
+from jaxsimp.frontend.wording import miscounted
 from jaxsimp.runtime.entry import ArraySpec
 
 # As in JAX, a Python scalar takes on any type of its own kind or a higher one.
@@ -20,9 +19,7 @@ _PYTHON_SCALARS = {
     float: ("float", "complex"),
     complex: ("complex",),
 }
-
-
-_STRIP = 16
+_STRIP = 16  # columns
 _FLOAT_LIMITS = {"float32": 3e38, "float64": float("inf")}  # within these, a Python float converts with no warning
 _ARRAY_TYPES: set[type] = {np.ndarray, *np.sctypeDict.values()}  # JAX's joins them once it has been seen
 
@@ -31,7 +28,7 @@ def array_spec(type_: ArrayType) -> ArraySpec:
     """The NumPy array that stands for a value. Keys are their words."""
     if type_.dtype == "token":
         return np.dtype(bool), (0,)
-    return numpy_dtype(type_.dtype), stored_type(type_)[1] if is_key(type_.dtype) else type_.shape
+    return numpy_dtype(type_.dtype), stored_shape(type_)
 
 
 def is_tracer(value: Any) -> bool:
@@ -49,8 +46,7 @@ class Converter:
 
     def __call__(self, *args: Any) -> tuple[np.ndarray, ...] | list[Any]:
         if len(args) != len(self.types):
-            wanted = ", ".join(map(str, self.types))
-            raise TypeError(f"the program takes {len(self.types)} arguments ({wanted}), but was given {len(args)}")
+            raise TypeError(miscounted(self.types, len(args)))
         arrays: list[np.ndarray] = []
         for arg, (dtype, shape), limit in zip(args, self.specs, self.float_limits):
             kind = type(arg)
@@ -70,7 +66,7 @@ class Converter:
 
     def _array(self, position: int, arg: Any) -> np.ndarray:
         wanted, (dtype, shape) = self.types[position], self.specs[position]
-        if wanted.dtype in EMPTY:
+        if wanted.dtype in WITHOUT_DATA:
             return np.empty(shape, dtype)
         if type(arg) in _PYTHON_SCALARS:
             if type(arg) is int and dtype.kind == "i" and dtype.itemsize >= 4 and abs(arg) <= 0x7FFFFFFF and not shape:

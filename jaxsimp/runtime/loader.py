@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from jaxsimp.concrete import ArrayType, Jaxpr, is_key
 from jaxsimp.effects import Callback
 from jaxsimp.fingerprint import Fingerprint
+from jaxsimp.frontend.wording import miscounted
 from jaxsimp.runtime import jit
 from jaxsimp.runtime.arguments import Converter, array_spec, is_tracer
 from jaxsimp.runtime.blas_threads import limiter_address
@@ -75,16 +76,18 @@ def python_callable(kernel: Kernel, jaxpr: Jaxpr, bind: Callable[..., Any]) -> C
         return call
     call = _with_effects(call, inputs, results, num_outputs)
     if jaxpr.captured_refs:
-        call = _with_captured_refs(call, len(inputs) - len(jaxpr.captured_refs), jaxpr.captured_refs)
+        call = _with_captured_refs(call, inputs[: -len(jaxpr.captured_refs)], jaxpr.captured_refs)
     return lambda *args: (bind if any(map(is_tracer, args)) else call)(*args)
 
 
-def _with_captured_refs(call: Callable[..., Any], num_args: int, refs: Sequence[Any]) -> Callable[..., Any]:
+def _with_captured_refs(
+    call: Callable[..., Any], own_inputs: Sequence[ArrayType], refs: Sequence[Any]
+) -> Callable[..., Any]:
     """Passes the refs that a program closed over, after the caller's arguments."""
 
     def closure(*args: Any) -> Any:
-        if len(args) != num_args:
-            raise TypeError(f"the program takes {num_args} arguments, but was given {len(args)}")
+        if len(args) != len(own_inputs):
+            raise TypeError(miscounted(own_inputs, len(args)))
         return call(*args, *refs)
 
     return closure

@@ -140,7 +140,7 @@ def test_a_ref_that_is_closed_over_keeps_its_state_between_calls(trace):
     total[1] = 100.0
     assert compiled(2.0) == 112
     np.testing.assert_array_equal(total[...], [15, 112, 21, 24, 27])
-    with pytest.raises(TypeError, match="takes 1 arguments, but was given 2"):
+    with pytest.raises(TypeError, match=r"takes 1 argument \(.*\), but was given 2"):
         compiled(1.0, 2.0)
 
 
