@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from jaxsimp.collector import collector_paused
 from jaxsimp.concrete import Jaxpr
 from jaxsimp.fingerprint import Fingerprint
 from jaxsimp.frontend import read
+from jaxsimp.frontend.blame import listed
 from jaxsimp.frontend.constants import require_consts
 from jaxsimp.rules import has_rule
 from jaxsimp.runtime import cache, jit
@@ -25,7 +27,7 @@ class Compiled:
     """Takes the jaxpr's flat inputs. Returns one NumPy array, or a tuple where there are none or several."""
 
     # With `__call__` in a slot, a call reaches the native entry point without passing through any Python code.
-    __slots__ = ("__call__", "__weakref__", "_images", "_was_cached", "jaxpr", "kernel", "stages")
+    __slots__ = ("__call__", "__weakref__", "_images", "jaxpr", "kernel", "stages", "was_cached")
 
     __call__: Callable[..., Any]
 
@@ -35,8 +37,11 @@ class Compiled:
         self.jaxpr, self.stages = jaxpr, Stages(purified(jaxpr, link_callback), target or jit.host())
         source = Fingerprint(self.stages.jaxpr)
         key = cache.key_for(source.digest, self.stages.target)
-        image = (images or {}).get(key) or cache.fetch(key, lambda: _build(self.stages, source).to_bytes())
-        self._images, self._was_cached = {key: image}, not self.stages.seconds
+        image = (images or {}).get(key) or cache.read(key)
+        self.was_cached = image is not None
+        if image is None:
+            cache.write(key, image := _build(self.stages, source).to_bytes())
+        self._images = {key: image}
         self.kernel = Kernel(Image.from_bytes(image), jaxpr, source)
         self.__call__ = python_callable(self.kernel, jaxpr, partial(_bind, weakref.ref(self)))
 
@@ -60,18 +65,19 @@ class Compiled:
         """A report of the loops, the stored arrays, memory and compile time. `limit` cuts each list short."""
         from jaxsimp.explain import explain
 
-        return explain(self.jaxpr, self.stages, limit, self._was_cached)
+        return explain(self.jaxpr, self.stages, limit, self.was_cached)
 
     def _repr_html_(self) -> str:
         from jaxsimp.notebook import code_html, plain_html, sections_html
 
-        code = {"SimpIR": code_html(str(self.simp_ir), "simp"), "jaxpr": code_html(str(self.jaxpr), "jaxpr")}
+        without_weights = replace(self.jaxpr, consts=None)
+        code = {"SimpIR": code_html(str(self.simp_ir), "simp"), "jaxpr": code_html(str(without_weights), "jaxpr")}
         return sections_html(repr(self), {"What the compiler did": plain_html(self.explain()), **code})
 
     def __repr__(self) -> str:
         own_inputs = self.jaxpr.invars[: len(self.jaxpr.invars) - len(self.jaxpr.captured_refs)]
-        inputs, outputs = (", ".join(str(x.type) for x in atoms) for atoms in (own_inputs, self.jaxpr.outvars))
-        return f"<jaxsimp.Compiled ({inputs}) -> ({outputs})>"
+        inputs, outputs = (listed(x.type for x in atoms) for atoms in (own_inputs, self.jaxpr.outvars))
+        return f"<jaxsimp.Compiled {inputs} -> {outputs}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The machine code goes along, and is used if its key is the one that the other process would give it."""

@@ -206,6 +206,13 @@ def test_a_notebook_gets_folded_coloured_html_in_which_users_names_stay_text():
     assert "".join(code.text.split()) == "".join(str(f.simp_ir).split()) and {"details", "span"} <= code.tags
 
 
+def test_a_notebook_is_not_filled_with_a_models_weights():
+    weights = np.linspace(1, 2, 100_000, dtype=np.float32)
+    inner = jax.jit(lambda x: x * weights)
+    f = compile_function(lambda x: inner(x) + weights[::-1], weights)
+    assert len(f._repr_html_()) < 50_000
+
+
 def test_the_example_in_the_docs_has_the_report_that_they_show():
     page = (Path(__file__).parents[1] / "docs" / "explain.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], namespace := {})
