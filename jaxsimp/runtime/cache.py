@@ -48,7 +48,10 @@ def directory() -> Path | None:
     setting = os.environ.get("JAXSIMP_CACHE_DIR")
     if setting == "":
         return None
-    return Path(os.path.expanduser(setting or platformdirs.user_cache_dir("jaxsimp")), f"kernels-{os.geteuid()}")
+    try:
+        return Path(setting or platformdirs.user_cache_dir("jaxsimp"), f"kernels-{os.geteuid()}").expanduser()
+    except RuntimeError:  # The user has no home, as in some containers.
+        return None
 
 
 def fetch(key: str, make: Callable[[], bytes]) -> bytes:

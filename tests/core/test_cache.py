@@ -25,7 +25,7 @@ CHECK_SINE = f"""
     import numpy as np, jaxsimp
     f, x = jaxsimp.compile({SINE!r}), np.geomspace(1, 1e30, 100, dtype=np.float32)
     assert np.allclose(f(x), np.sin(x.astype(float)), atol=1e-6)
-    print("compiled" if f.stages.seconds else "cached")
+    print("cached" if f.was_cached else "compiled")
 """
 
 
@@ -37,7 +37,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def was_compiled(compiled):
-    return bool(compiled.stages.seconds)
+    return not compiled.was_cached
 
 
 def everything_that_is_linked(x):
@@ -140,6 +140,18 @@ def test_a_cache_that_cannot_be_written_is_no_error(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("JAXSIMP_CACHE_DIR", str(tmp_path / "file" / "cache"))
     assert_matches_jax(jnp.ceil, X)
+
+
+def test_a_user_without_a_home_has_no_cache(tmp_path, monkeypatch):
+    def no_account(uid):
+        raise KeyError(uid)
+
+    for name in ("JAXSIMP_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", no_account)
+    monkeypatch.chdir(tmp_path)
+    assert all(was_compiled(jaxsimp.compile(SINE)) for _ in range(2))
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_empty_string_turns_it_off(tmp_path, monkeypatch):
