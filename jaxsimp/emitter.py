@@ -121,6 +121,7 @@ class Emitter:
         if is_pinned:
             block.has_effects |= stmt.has_effects
             block.may_not_return |= stmt.may_not_return
+            block.may_fail |= stmt.may_fail
         block.stmts.append(stmt)
         stmt.source, stmt.origin = self.source, self.origin
         stmt.outs = outs = tuple([Var(dtype, shape, 1 << depth, lanes) for dtype, shape, lanes in types])

@@ -91,12 +91,12 @@ Operand = Any  # an Atom or an Index; which, each statement says
 
 
 class Block:
-    __slots__ = ("has_effects", "level", "may_not_return", "params", "results", "stmts")
+    __slots__ = ("has_effects", "level", "may_fail", "may_not_return", "params", "results", "stmts")
 
     def __init__(self, params: Sequence[Var], stmts: list[Stmt], results: Sequence[Operand]) -> None:
         self.params, self.stmts, self.results = tuple(params), stmts, tuple(results)
         self.level = 1  # the scopes outside it that it needs
-        self.has_effects = self.may_not_return = False
+        self.has_effects = self.may_not_return = self.may_fail = False
 
     def with_nested_blocks(self) -> list[Block]:
         return [self, *(block for stmt in self.walk() for block in stmt.blocks)]
@@ -144,7 +144,8 @@ class Stmt:
     origin: Stmt | Var | None  # in Imp, the statement of SimpIR that it comes from, or the array that it allocates
     blocks: tuple[Block, ...] = ()
     has_effects = False  # true only in Imp, for what writes to memory
-    may_not_return = False
+    may_not_return = False  # so it must not run needlessly
+    may_fail = False  # it holds a callback, so it keeps its place among those that may not return
     visitor: ClassVar[str]  # the name of the method that visits it
 
     def __init_subclass__(cls) -> None:
@@ -208,11 +209,12 @@ class Apply(Stmt):
 
 
 class Call(Stmt):
-    __slots__ = ("function", "may_not_return")
+    __slots__ = ("function", "may_fail", "may_not_return")
 
     def __init__(self, function: Function, args: Sequence[Atom]) -> None:
         super().__init__(args)
-        self.function, self.may_not_return = function, function.body.may_not_return
+        self.function = function
+        self.may_not_return, self.may_fail = function.body.may_not_return, function.body.may_fail
 
 
 class Ordinal(Stmt):
@@ -248,13 +250,14 @@ class Blank(Stmt):
 class Nested(Stmt):
     """A statement that holds blocks."""
 
-    __slots__ = ("blocks", "has_effects", "may_not_return")
+    __slots__ = ("blocks", "has_effects", "may_fail", "may_not_return")
 
     def __init__(self, args: Sequence[Operand], blocks: Sequence[Block]) -> None:
         super().__init__(args)
         self.blocks = tuple(blocks)
         self.has_effects = any(block.has_effects for block in blocks)
         self.may_not_return = any(block.may_not_return for block in blocks)
+        self.may_fail = any(block.may_fail for block in blocks)
         for block in blocks:
             for param in block.params:
                 param.stmt = self
@@ -389,12 +392,12 @@ class Symbol:
 class External(Stmt):
     """The results are what the symbol leaves in the arguments at the positions `writes`."""
 
-    __slots__ = ("symbol", "writes")
+    __slots__ = ("may_fail", "symbol", "writes")
     may_not_return = True
 
     def __init__(self, symbol: Symbol, args: Sequence[Atom], writes: Sequence[int]) -> None:
         super().__init__(args)
-        self.symbol, self.writes = symbol, tuple(writes)
+        self.symbol, self.writes, self.may_fail = symbol, tuple(writes), symbol.may_fail
 
 
 def call_graph(function: Function, found: dict[Function, None] | None = None) -> dict[Function, None]:

@@ -24,7 +24,6 @@ from jaxsimp.simp_ir import (
     Atom,
     Call,
     Case,
-    External,
     Fold,
     For,
     Function,
@@ -76,7 +75,7 @@ def _splits(loop: Fold | For) -> Iterator["_Split"]:
     inner = [stmt for stmt in loop.body.stmts if not _is_scalar(stmt)]
     if isinstance(loop, Fold):
         tests = [_is_scalar] * (loop.size >= MIN_SIZE)
-        if inner and loop.size > 1 and (tests or work(inner) >= MIN_LOOP_WORK):
+        if inner and loop.size > 1 and not loop.may_fail and (tests or work(inner) >= MIN_LOOP_WORK):
             tests.append(_can_run_side_by_side)
         for first in _leading_carries(loop) if tests else ():
             roots = [result for carry, result in zip(loop.carries, loop.body.results) if carry in first]
@@ -120,8 +119,7 @@ def _is_scalar(stmt: Stmt) -> bool:
 
 
 def _can_run_side_by_side(stmt: Stmt) -> bool:
-    stmts = [stmt, *(inner for block in stmt.blocks for inner in block.walk())]
-    return not any(type(each) is Call or (type(each) is External and each.symbol.may_fail) for each in stmts)
+    return Call not in map(type, [stmt, *(inner for block in stmt.blocks for inner in block.walk())])
 
 
 def _bytes_made(stmts: Iterable[Stmt]) -> int:
@@ -163,7 +161,9 @@ class _Split:
         moved = [stmt for stmt in body.stmts if self.stage[stmt] == MIDDLE]
         self.gain = work(moved) - (MIN_WORK if loop.size >= MIN_SIZE else MIN_LOOP_WORK) - WORK_PER_VALUE * len(stored)
         is_large = loop.size * sum(x.dtype.bytes for x in stored) > MAX_STORED_BYTES
-        if is_large or any(value.shape for value in stored) or _bytes_made(moved) > MAX_STEP_BYTES:
+        # A callback that stops a loop, or that shows its progress, must keep pace with the loops beside it.
+        is_out_of_step = loop.may_fail and len({self.stage[stmt] for stmt in body.stmts if not _is_scalar(stmt)}) > 1
+        if is_large or is_out_of_step or any(value.shape for value in stored) or _bytes_made(moved) > MAX_STEP_BYTES:
             self.gain = 0
 
     def _stage_of(self, stmt: Stmt) -> int:

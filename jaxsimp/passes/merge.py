@@ -11,6 +11,7 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -145,9 +146,11 @@ def _plan(stmts: Sequence[Stmt]) -> list[list[Stmt]] | None:
     groups = []
     makers: dict[Atom, _Group] = {}
     readers: dict[tuple[Atom, int | None], list[_Group]] = {}
+    in_order = [stmt for stmt in stmts if stmt.may_not_return] if any(stmt.may_fail for stmt in stmts) else []
+    follows = {later: earlier.outs[:1] for earlier, later in pairwise(in_order)}
     for position, stmt in enumerate(stmts):
         groups.append(group := _Group(position, stmt))
-        for var in stmt.reads:
+        for var in (*stmt.reads, *follows.get(stmt, ())):
             if var in makers:
                 maker = makers[var].current()
                 group.needs[maker] = maker.users[group] = None

@@ -72,11 +72,14 @@ def _delay(stmts: list[Stmt], positions: dict[Stmt, int], first: int, last: int)
     if last <= first:
         return
     delayed, others, waiting = [stmts[first]], [], set(stmts[first].outs)
+    keeps_order = any(stmt.may_fail for stmt in stmts[first : last + 1])
+    is_blocked = keeps_order and stmts[first].may_not_return
     for stmt in stmts[first + 1 : last + 1]:
-        if waiting.isdisjoint(stmt.reads):
+        if waiting.isdisjoint(stmt.reads) and not (is_blocked and stmt.may_not_return):
             others.append(stmt)
         else:
             delayed.append(stmt)
             waiting.update(stmt.outs)
+            is_blocked |= keeps_order and stmt.may_not_return
     stmts[first : last + 1] = others + delayed
     positions.update((stmts[position], position) for position in range(first, last + 1))
