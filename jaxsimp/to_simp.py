@@ -134,7 +134,7 @@ def _simplify_equation(eqn: Eqn, args: list[Value], shared: SharedBodies) -> Seq
     target.source = eqn.source or target.source
 
     def inliner(body: Jaxpr) -> Inliner:
-        return Inliner(body, shared)
+        return Inliner(body, {} if body is eqn.params.get("update_jaxpr") else shared)  # A combiner makes no calls.
 
     def apply() -> Sequence[Any]:
         params = {name: map_nested(value, inliner) for name, value in eqn.params.items()}

@@ -10,7 +10,6 @@ from jaxsimp.builder import clamped_index
 from jaxsimp.elements.complex import Complex
 from jaxsimp.elements.generic import Number, build_fold, build_for, build_update, flatten, map_parts
 from jaxsimp.elements.values import COMPLEX_PARTS
-from jaxsimp.errors import UnsupportedError
 from jaxsimp.index import Index, unravel
 from jaxsimp.mathlib import complex_functions as functions
 from jaxsimp.mathlib.inverse_trigonometric import atan2
@@ -24,6 +23,7 @@ from jaxsimp.rules.complex_elementwise import (
     require_complex,
     smaller,
 )
+from jaxsimp.rules.gather_scatter import require_plain_update
 from jaxsimp.rules.table import RULES, apply_rule, complex_rule, require
 from jaxsimp.simp_ir import Atom
 
@@ -130,8 +130,7 @@ def _scatter(
     """
     require_complex(z, updates)
     require(isinstance(indices, Atom), "the indices must be integers")
-    if update_consts:
-        raise UnsupportedError("the update function must not close over arrays")
+    require_plain_update(update_jaxpr, update_consts, [z.dtype, z.dtype])
     combine = merge or partial(_apply_update, update_jaxpr)
     if not (z.size and updates.size):
         return z

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from jaxsimp.builder import build_for, build_update, clamped_index, const, convert, select
-from jaxsimp.dtypes import I32, I64
+from jaxsimp.builder import build_for, build_function, build_update, clamped_index, const, convert, select
+from jaxsimp.dtypes import I32, I64, DType
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.index import Index
 from jaxsimp.rules.axes import other_axes, pick, place
@@ -138,8 +138,7 @@ def scatter(
     """Windows are written in order. One that is partly out of bounds is dropped whole, unless the mode clips."""
     _require_mode(mode)
     require_one_dtype(x, updates)
-    if update_consts:
-        raise UnsupportedError("the update function must not close over arrays")
+    require_plain_update(update_jaxpr, update_consts, [x.dtype])
     windows = _Windows(x, indices, *dimension_numbers)
     require(updates.ndim == windows.rank, f"the updates must have rank {windows.rank}")
     require(pick(updates.shape, windows.grid_axes) == windows.grid, "there must be a window for each row of indices")
@@ -170,6 +169,14 @@ def scatter(
 
     independent = [axis not in colliding or updates.shape[axis] == 1 for axis in order]
     return build_update(x, pick(updates.shape, order), write, independent, combiner_of(merge, x.dtype))
+
+
+def require_plain_update(update_jaxpr: Inliner | None, update_consts: Sequence[Any], parts: Sequence[DType]) -> None:
+    """It may run on elements that are not updated."""
+    if update_consts:
+        raise UnsupportedError("the update function must not close over arrays")
+    if update_jaxpr and build_function("update", [*parts, *parts], update_jaxpr).body.may_not_return:
+        raise UnsupportedError("the update function must not hold a while loop or a callback")
 
 
 def _merge(op: str | None, update_jaxpr: Inliner | None, x: Atom) -> Merge | None:

@@ -8,6 +8,8 @@ from harness import assert_matches_jax, compile_function
 from jax import lax
 from jax.experimental import checkify, io_callback
 
+from jaxsimp import UnsupportedError
+
 X = np.arange(3, dtype=np.float32)
 
 
@@ -124,6 +126,50 @@ def test_the_first_exception_ends_the_call_and_reaches_the_caller():
         f(X)
     assert after == [0]
     assert f(-X) == -3
+
+
+def _guarded_countdown(x):
+    def refuse_fractions(array):
+        if array.ravel()[0] % 1:
+            raise ValueError("it would never end")
+
+    io_callback(refuse_fractions, None, x, ordered=True)
+    return lambda start: lax.while_loop(lambda left: left != 0, lambda left: left - 1, start)
+
+
+def _guard_on_an_updated_array(x):
+    return _guarded_countdown(x.at[0].set(x[3]))(x[3]) + x.sum()
+
+
+def _guard_in_a_scan(x):
+    def step(total, start):
+        total += _guarded_countdown(start)(start)
+        return total, jnp.sin(jnp.exp(total + start))
+
+    return lax.scan(step, np.float32(0), x)[1]
+
+
+def _guard_between_loops_that_could_merge(x):
+    doubled = x * 2
+    return jax.vmap(_guarded_countdown(doubled[3:].max(keepdims=True) / 4))(x), doubled
+
+
+@pytest.mark.parametrize(
+    "program", [_guard_on_an_updated_array, _guard_in_a_scan, _guard_between_loops_that_could_merge]
+)
+def test_a_callback_that_raises_comes_before_a_later_endless_loop(program):
+    x = np.ones(100, "float32")
+    x[3] = -0.5
+    with pytest.raises(ValueError, match="never end"):
+        compile_function(program, x)(x)
+
+
+def test_an_update_function_with_a_callback_is_refused():
+    def program(x):
+        return x.at[np.array([200])].apply(lambda old: jax.pure_callback(np.sin, old, old), mode="drop")
+
+    with pytest.raises(UnsupportedError, match="update function"):
+        compile_function(program, X)
 
 
 def test_an_unused_pure_callback_never_runs():
