@@ -191,7 +191,7 @@ def fold_as_index(e: Emitter, op: str, args: tuple[Atom, ...], dtype: DType) -> 
             return e.in_range(gap, int(op == "lt"), gap.hi)
         return e.in_range(gap, 0, 0) if op == "eq" else e.prim("not", e.in_range(gap, 0, 0))
     result = _index_arithmetic(op, x, y)
-    if result is None or dtype is BOOL or result.lo < dtype.lo or result.hi > dtype.hi or result.hi >= 1 << 62:
+    if result is None or dtype is BOOL or not result.fits(dtype.lo, dtype.hi):
         return None
     return e.ordinal(result, dtype)
 

@@ -105,6 +105,10 @@ class Index:
             return Index(value.lo) if value.lo == value.hi else Index(0, ((value, 1),))
         return Index(int(value))
 
+    def fits(self, lo: int, hi: int) -> bool:
+        """Whether it is within these bounds, and so small that the difference of two such has a 64-bit value."""
+        return max(lo, -(1 << 61)) <= self.lo and self.hi <= min(hi, 1 << 61)
+
     @property
     def sole_term(self) -> Term | None:
         """The term, if the index is just that."""

@@ -88,7 +88,7 @@ class CarryRewriter(Rewriter):
             if start and terms and terms[0] is carry and isinstance(terms[1], Const):
                 step = sign * terms[1].value
                 end = start + step * size
-                if carry.dtype.lo <= min(start.lo, end.lo) and max(start.hi, end.hi) <= min(carry.dtype.hi, 1 << 62):
+                if all(index.fits(carry.dtype.lo, carry.dtype.hi) for index in (start, end)):
                     return lambda steps, step=step: self.emitter.ordinal(start + steps * step, carry.dtype)  # type: ignore[misc]
         return None
 

@@ -109,3 +109,18 @@ def test_a_nan_keeps_its_rank_through_max_and_min(extreme, size):
     x, y = np.arange(size, dtype="float32"), np.full(size, -1.5, "float32")
     x[size // 2] = np.nan
     assert_matches_jax(ranked, x, y)
+
+
+def test_an_update_function_may_use_a_body_that_is_shared(monkeypatch):
+    monkeypatch.setattr("jaxsimp.sharing.MIN_EQUATIONS", 2)
+    monkeypatch.setattr("jaxsimp.sharing.MIN_SAVED_EQUATIONS", 2)
+    halve = jax.jit(lambda x: (x * 0.5 + 1) * 0.5 + 1)
+    assert_matches_jax(lambda x, i: x.at[i].apply(lambda old: halve(halve(halve(old)))), normal(100), np.int32(3))
+
+
+def test_loop_indices_that_are_far_apart_compare_rightly():
+    def count(start):
+        return lax.fori_loop(0, 100, lambda i, total: total + (i * (-9 * 10**16) < i * (4 * 10**16)), start)
+
+    with jax.enable_x64():
+        assert_matches_jax(count, np.int64(0))
