@@ -106,7 +106,13 @@ class Range(Nested):
 
 
 class Parallel(Nested):
-    __slots__ = ()
+    """`cost` is an estimate for all the parts, in instructions."""
+
+    __slots__ = ("cost",)
+
+    def __init__(self, count: Atom, body: Block, cost: float) -> None:
+        super().__init__((count,), (body,))
+        self.cost = int(min(cost, 1 << 62))
 
 
 class Segment(Nested):

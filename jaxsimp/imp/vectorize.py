@@ -114,7 +114,7 @@ class _Vectorizer(LaneRewriter):
             inits = self.seeds.pop(loop, None) or loop.neutrals
             return finish(self._serial(loop, plan, Index(0), Index(count), count, step, inits))
         if not loop.reductions:
-            self._parallel(count, step)
+            self._parallel(count, plan, step)
             return ()
         share = ceil(count / min(REDUCTION_TASKS, ceil(plan.cost / REDUCTION_TASK_COST)))
         tasks = ceil(count / share)
@@ -130,7 +130,7 @@ class _Vectorizer(LaneRewriter):
             self.width = 1
             return ()
 
-        self._parallel(tasks, task)
+        self._parallel(tasks, plan, task)
         contents = [snapshot(self.emitter, buffer) for buffer in partials]
 
         def gather(position: Index, *totals: Atom) -> Sequence[Atom]:
@@ -162,11 +162,11 @@ class _Vectorizer(LaneRewriter):
         blocks = ((stop - start + block - 1) // block).clamp(1, ceil(most / block))
         return self.range((Index(0), blocks), inits, types, block_step)
 
-    def _parallel(self, count: int, step: Step) -> None:
+    def _parallel(self, count: int, plan: Plan, step: Step) -> None:
         emitter = self.emitter
         begin, end = emitter.counter(count), emitter.counter(count + 1)
         block = emitter.block([begin, end], lambda: self.range((Index.of(begin), Index.of(end)), (), (), step))
-        emitter.emit(Parallel([const(count, I64)], [block]), ())
+        emitter.emit(Parallel(const(count, I64), block, plan.cost), ())
 
     def _threaded_nest(self, loop: For) -> Sequence[Atom]:
         """Takes in inner loops until there are tasks for many cores."""
@@ -183,7 +183,7 @@ class _Vectorizer(LaneRewriter):
                 self.statements(level.body.stmts if level is nest[-1] else level.body.stmts[:-1])
             return ()
 
-        self._parallel(count, step)
+        self._parallel(count, self.plans[loop], step)
         return ()
 
     def _sole_scalar_loop(self, loop: For) -> For | None:

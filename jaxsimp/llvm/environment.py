@@ -1,6 +1,6 @@
 """The table of addresses through which a kernel reaches all that is outside its module. It starts with the runtime's
 
-    i32 parallel_for(i32 task(ptr context, i64 begin, i64 end, i64 worker), ptr context, i64 count)
+    i32 parallel_for(i32 task(ptr context, i64 begin, i64 end, i64 worker), ptr context, i64 count, i64 cost)
     i32 poll()
 
 and each later entry is a large table, a symbol or a routine. A routine has a module of its own, so that a process need

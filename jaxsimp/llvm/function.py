@@ -169,7 +169,7 @@ class FunctionWriter(ControlWriter):
         task.statements(stmt.body.stmts)
         task.do("ret i32 0")
         name = self.module.define(task, "i32", "task", "ptr %context, i64 %begin, i64 %end, i64 %worker")
-        args = f"ptr {name}, ptr %exchange, i64 {self.value(stmt.args[0])}"
+        args = f"ptr {name}, ptr %exchange, i64 {self.value(stmt.args[0])}, i64 {stmt.cost}"
         self.return_unless_zero(self.let(f"call i32 {self.entry_of('%env', PARALLEL_FOR)}({args})"))
         return ()
 

@@ -6,6 +6,9 @@ worker turns up. Workers spin briefly between jobs and then sleep. While the poo
 
 A worker that loses its core in the middle of a chunk stalls the caller. That is the sign of a busy machine, so the pool
 then rests for long enough that stalls cost only a few percent.
+
+A cache line takes five times as long to reach a core on another chiplet or socket, and a virtual machine's cores move.
+So the pool times its hand-offs, and leaves to the caller a job that is too short to repay one.
 """
 
 import ctypes
@@ -22,14 +25,17 @@ MAX_THREADS = 1024
 CHUNKS_PER_THREAD = 4
 STALL_NANOSECONDS, LONGEST_STALL = 1_000_000, 4_000_000
 REST_PER_STALL = 30  # times its length
+COST_PER_NANOSECOND = 500  # the instructions that a job must have for each nanosecond of a hand-off
+HAND_OFF_LIFETIME = 5_000_000  # nanoseconds, after which it is timed again
 SPINS_PER_YIELD = 256
 SPINS = 4000  # about 100 microseconds
 
 # The pool's state, in words. What different threads write is on different cache lines.
 _LINE = 16
-_IS_BUSY, _IS_STARTED, _RESTING_UNTIL = range(3)
+_IS_BUSY, _IS_STARTED, _RESTING_UNTIL, _HAND_OFF, _HAND_OFF_EXPIRY = range(5)
 _JOB_NUMBER, _TASK, _CONTEXT, _COUNT, _GRAIN, _STATUS = range(_LINE, _LINE + 6)
 _DOOR = 2 * _LINE  # 1 while a job may be joined, plus 2 for each worker that is inside
+_WAS_JOINED = _DOOR + 1
 _SLEEPERS, _MUTEX, _CONDITION, _CLAIMED = range(3 * _LINE, 7 * _LINE, _LINE)
 _THREAD_ID = _CLAIMED + 1  # each thread has a line from `_CLAIMED` on
 
@@ -105,6 +111,7 @@ def _worker(module: Module, state: int, work: Routine) -> Routine:
             code.call(libc("pthread_mutex_unlock"), mutex)
         last_job.set(pool.load_atomic(_JOB_NUMBER))
         with code.when(pool.fetch_and("add", _DOOR, 2) & 1):
+            pool.fetch_and("xchg", _WAS_JOINED, 1)
             code.call(work, me)
         pool.fetch_and("sub", _DOOR, 2)
     code.give()
@@ -123,11 +130,13 @@ def _poll(module: Module, state: int, threads: int, check_signals: Routine) -> N
 def _parallel_for(
     module: Module, state: int, threads: int, work: Routine, worker: Routine, check_signals: Routine
 ) -> None:
-    code = Routine(module, "parallel_for", 3)
-    (task, context, count), pool = code.args, code.constant(state)
+    code = Routine(module, "parallel_for", 4)
+    (task, context, count, cost), pool = code.args, code.constant(state)
     mutex, condition, slot = pool + _MUTEX * WORD, pool + _CONDITION * WORD, code.stack(2)
     started = code.nanoseconds(slot)
-    with code.when(started < pool.load_atomic(_RESTING_UNTIL)):
+    is_short = cost < pool.load_atomic(_HAND_OFF) * COST_PER_NANOSECOND
+    is_known_short = is_short & (started < pool.load_atomic(_HAND_OFF_EXPIRY))
+    with code.when(is_known_short | (started < pool.load_atomic(_RESTING_UNTIL))):
         code.give(code.call(task, context, 0, count, 0))
     with code.when(code.constant(1) if threads == 1 else pool.fetch_and("xchg", _IS_BUSY, 1)):
         code.give(code.call(task, context, 0, count, 0))
@@ -138,12 +147,14 @@ def _parallel_for(
         with code.count_to(threads - 1) as number:
             code.call(libc("pthread_create"), pool + ((number + 1) * _LINE + _THREAD_ID) * WORD, 0, worker, number + 1)
 
+    offered = code.nanoseconds(slot)
     pool[_TASK], pool[_CONTEXT], pool[_COUNT], pool[_STATUS] = task, context, count, 0
     pool[_GRAIN] = (count - 1) // (threads * CHUNKS_PER_THREAD) + 1
     with code.count_to(threads) as owner:
         pool[owner * _LINE + _CLAIMED] = 0
     pool.fetch_and("or", _DOOR, 1)
     pool.fetch_and("add", _JOB_NUMBER, 1)
+    hand_off = code.nanoseconds(slot) - offered - (offered - started)  # less what reading the clock takes
     with code.when(pool.load_atomic(_SLEEPERS)):
         code.call(libc("pthread_mutex_lock"), mutex)
         pool.fetch_and("xchg", _SLEEPERS, 0)
@@ -165,6 +176,11 @@ def _parallel_for(
         with code.when((waited > STALL_NANOSECONDS) & (waited > worked - started)):
             rest = code.choose(waited < LONGEST_STALL, waited, LONGEST_STALL) * REST_PER_STALL
             pool.fetch_and("xchg", _RESTING_UNTIL, worked + rest)
+    with code.when(pool.fetch_and("xchg", _WAS_JOINED, 0)):
+        # Steps of a fixed ratio follow the median, which an interrupt does not move.
+        usual = pool.load_atomic(_HAND_OFF)
+        pool.fetch_and("add", _HAND_OFF, code.choose(hand_off > usual, usual // 16 + 1, usual // -16))
+        pool.fetch_and("xchg", _HAND_OFF_EXPIRY, worked + HAND_OFF_LIFETIME)
     status = pool.load_atomic(_STATUS)
     pool.fetch_and("xchg", _IS_BUSY, 0)
     code.give(status)

@@ -43,7 +43,7 @@ def emitted(emitter, actions, visible, is_parallel=False):
             emitter.case(emitter.load(visible[0][0], [ORIGIN]), [tuple, lambda detail=detail: nested(detail)])
         elif kind == "parallel":
             block = emitter.block([emitter.counter(2), emitter.counter(3)], lambda detail=detail: nested(detail, True))
-            emitter.emit(Parallel([const(2, I64)], [block]), ())
+            emitter.emit(Parallel(const(2, I64), block, cost=0), ())
         elif visible[1:]:
             array, buffer, is_local = visible[1 + detail % len(visible[1:])]
             if kind == "snapshot":

@@ -5,8 +5,10 @@ Whether a transformation is right must not depend on whether it pays.
 
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from math import inf
 from unittest.mock import patch
 
+from jaxsimp.imp.ir import Parallel
 from jaxsimp.imp.vector_loop import VectorLoop
 
 LOW_THRESHOLDS = {
@@ -36,6 +38,7 @@ LOW_THRESHOLDS = {
     "imp.schedule.LONG_TASK_COST": 4000,
     "imp.tile.CACHED_PANEL_BYTES": 256,
     "imp.tile.MIN_TILES_PER_PACK": 2,
+    "imp.vectorize.Parallel": lambda count, body, _: Parallel(count, body, inf),  # or the pool would decline it
     "imp.vectorize.REDUCTION_TASK_COST": 100,
 }
 
