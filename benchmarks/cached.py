@@ -25,7 +25,7 @@ def ready(program: Program, is_filling: bool) -> tuple[float, float, float]:
     with program.flattened() as (fn, args):
         traced = jax.jit(fn).trace(*args)
         compiled, by_compile = timed(lambda: jaxsimp.compile(traced))
-        assert is_filling or not compiled.stages.seconds, "it was not in the cache"
+        assert is_filling or compiled.was_cached, "it was not in the cache"
         jitted = jaxsimp.jit(fn)
         first, second = (timed(lambda: jax.block_until_ready(jitted(*args)))[1] for _ in range(2))
         return 0 if is_filling else timed(lambda: traced.lower().compile())[1], by_compile, first - second
