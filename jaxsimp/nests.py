@@ -42,6 +42,10 @@ def positions(block: Block) -> Iterator[Index]:
             yield from (operand for operand in operands if type(operand) is Index)
 
 
+def is_from_data(index: Index) -> bool:
+    return any((var.lo, var.hi) == (var.dtype.lo, var.dtype.hi) for var in index.variables())
+
+
 def runs_as_one(outer: For, inner: For) -> bool:
     """Whether the two counters only ever appear together, as `outer * inner.size + inner`."""
     if len(outer.body.stmts) > 1:

@@ -14,11 +14,12 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any, NamedTuple
 
 from jaxsimp.cost import code_size, trip_count, work
-from jaxsimp.index import Div, Index, Mod
-from jaxsimp.nests import as_contraction
+from jaxsimp.index import Clamp, Div, Index, Mod
+from jaxsimp.nests import as_contraction, is_from_data
 from jaxsimp.reasons import MADE_BY_PASSES, Reason
 from jaxsimp.rewriter import Rewriter
 from jaxsimp.simp_ir import (
@@ -42,9 +43,11 @@ from jaxsimp.simp_ir import (
 
 MAX_CHAIN = 24  # producers inside one another; merging loops joins up the rest
 MAX_RESHAPES = 2  # inside one another; each may double the size of an index
+MAX_CLAMPS = 8
 SLACK = 1.3  # a padded array is read a little more often than it has elements
 MAX_COPIED_STATEMENTS = 400
 CHEAP = 3
+GATHER_COST = 4  # what a vector cannot save, as it too loads an element at a time
 CACHED_BYTES = 32 * 1024
 
 
@@ -60,8 +63,21 @@ def _inline(function: Function, may_repeat: bool) -> Function:
     uses = _Uses(function.body)
     for producer in reversed(uses.producers.values()):
         producer.decide(uses, may_repeat)
-    chosen = {producer.loop: producer.escapes for producer in uses.producers.values() if producer.is_inlined}
-    return _Inliner(chosen).run(function) if chosen else function
+    inlined = [producer for producer in uses.producers.values() if producer.inlined_as]
+    return _Inliner(inlined).run(function) if inlined else function
+
+
+class _Reading(NamedTuple):
+    """How an array is read, once the producers round its loads have been inlined in their turn."""
+
+    loads: float  # for each element
+    copies: int  # of the code that makes an element
+    chain: int = 0
+    reshapes: int = 0
+    clamps: int = 0
+    last_position: int = 0
+    is_scalar: bool = False  # the innermost loop round some load is a sequential one
+    revisits: bool = False  # one load may come to the same element twice
 
 
 class _Site(NamedTuple):
@@ -70,8 +86,20 @@ class _Site(NamedTuple):
     load: Load
     times: float
     position: int
-    is_scalar: bool  # the innermost loop round it is a sequential one
+    is_scalar: bool
     host: _Producer | None  # the outermost producer that it is part of
+
+    def reading(self, producer: _Producer) -> _Reading:
+        (array, *indices), own = self.load.args, _Reading(1, 1, 0, 0, 0, self.position, self.is_scalar)
+        outer = self.host.inlined_as if self.host and self.host.inlined_as else own
+        runs, kinds = self.times / producer.times, {type(term) for index in indices for term in index.compounds()}
+        return outer._replace(
+            loads=outer.loads * runs / max(array.size, 1),
+            chain=outer.chain + 1,
+            reshapes=outer.reshapes + (Div in kinds or Mod in kinds),
+            clamps=outer.clamps + (Clamp in kinds),
+            revisits=outer.revisits or Clamp in kinds or runs > prod(index.hi - index.lo + 1 for index in indices),
+        )
 
 
 @dataclass
@@ -86,68 +114,70 @@ class _Producer:
     sites: list[_Site] = field(default_factory=list)
     escapes: bool = False
     whole_because: Reason | None = None
-    is_inlined: bool = False
-    # What becomes of the loads inside it if it is inlined.
-    repeats: float = 1
-    copies: int = 1
-    chain: int = 0
-    reshapes: int = 0
-    last_position: int = 0
-    runs_scalar: bool = False
+    inlined_as: _Reading | None = None
 
     def decide(self, uses: _Uses, may_repeat: bool) -> None:
-        (out,) = self.loop.outs
-        hosts = [site.host if site.host and site.host.is_inlined else None for site in self.sites]
-        loads = sum(site.times * (host.repeats if host else 1) for site, host in zip(self.sites, hosts)) / self.times
-        copies = sum(host.copies if host else 1 for host in hosts)
-        chain = 1 + max((host.chain for host in hosts if host), default=0)
-        last = max((host.last_position if host else site.position for site, host in zip(self.sites, hosts)), default=0)
-        runs_scalar = any(host.runs_scalar if host else site.is_scalar for site, host in zip(self.sites, hosts))
-        reshapes = max((_divides(s.load) + (h.reshapes if h else 0) for s, h in zip(self.sites, hosts)), default=0)
+        if self.escapes or not self.sites:
+            _note_why_stored(self.loop, self.whole_because)
         if not self.sites or (self.escapes and not self.is_view):
-            return self._store(self.whole_because)
-        if chain > MAX_CHAIN or reshapes > MAX_RESHAPES:
-            return self._store(Reason.LONG_CHAIN if chain > MAX_CHAIN else Reason.MANY_RESHAPES)
-        if uses.is_overwritten_between(self, last):
-            return self._store(Reason.OVERWRITTEN)
-        if not self.is_view and (objection := self._objection(loads, copies, runs_scalar, may_repeat)):
-            return self._store(objection)
-        if self.escapes:
-            self._store(self.whole_because)
-        self.is_inlined, self.chain, self.last_position, self.runs_scalar = True, chain, last, runs_scalar
-        self.reshapes = reshapes
-        self.repeats, self.copies = loads / max(out.size, 1) + self.escapes, copies + self.escapes
+            return
+        loads, copies, *others = zip(*(site.reading(self) for site in self.sites))
+        reading = _Reading(sum(loads), sum(copies), *map(max, others))
+        if objection := self._objection(uses, reading, may_repeat):
+            _note_why_stored(self.loop, objection)
+        else:
+            self.inlined_as = reading._replace(loads=reading.loads + self.escapes, copies=reading.copies + self.escapes)
 
-    def _store(self, reason: Reason | None) -> None:
-        """The reason goes on the rows too, as merging loops may leave only a row. A pass's own array keeps its own."""
-        loop: Stmt | None = self.loop
-        while isinstance(loop, For) and len(loop.outs) == 1 and loop.axes:
-            (array,), maker = loop.outs, loop.body.results[0].stmt
-            if reason and array.reason not in MADE_BY_PASSES:
-                array.reason = reason
-            loop = maker if maker in loop.body.stmts else None
+    def transposer(self) -> _Producer | None:
+        """The view that is its only reader, if that only puts its axes in another order."""
+        if len(self.sites) != 1 or self.escapes:
+            return None
+        ((load, times, _, _, host),) = self.sites
+        counters = {index.sole_term for index in load.args[1:] if isinstance(index.sole_term, Var)}
+        is_permuted = len(counters) == load.args[0].ndim and times == self.times * load.args[0].size
+        return host if is_permuted and host and host.is_view else None
 
-    def _objection(self, loads: float, copies: int, runs_scalar: bool, may_repeat: bool) -> Reason | None:
-        (out,) = self.loop.outs
+    def _objection(self, uses: _Uses, reading: _Reading, may_repeat: bool) -> Reason | None:
+        if reading.chain > MAX_CHAIN or reading.clamps > MAX_CLAMPS:
+            return Reason.LONG_CHAIN
+        if reading.reshapes > MAX_RESHAPES:
+            return Reason.MANY_RESHAPES
+        if uses.is_overwritten_between(self, reading.last_position):
+            return Reason.OVERWRITTEN
+        if self.is_view:
+            return Reason.CONTRACTION if uses.is_transposed_contraction(self) else None
         if self.is_contraction:  # it must stay a nest of its own, but may as well be a transposed one
-            (load, _, _, _, host), *others = self.sites
-            is_permuted = all(isinstance(index.sole_term, Var) for index in load.args[1:]) and loads == out.size
-            is_transposed = not others and is_permuted and host is not None and host.is_view and not host.is_inlined
-            return None if is_transposed else Reason.CONTRACTION
+            view = self.transposer()
+            return None if view and not view.inlined_as else Reason.CONTRACTION
+        if (reading.copies > 1 or reading.revisits) and any(map(_reduces_floats, self.loop.body.walk())):
+            return Reason.MANY_READERS if reading.copies > 1 else Reason.REREAD
+        return self._objection_to_cost(reading, may_repeat)
+
+    def _objection_to_cost(self, reading: _Reading, may_repeat: bool) -> Reason | None:
+        (out,), copies = self.loop.outs, reading.copies
         is_cached = out.size * out.dtype.bytes <= CACHED_BYTES
-        if runs_scalar and self.element_cost > (CHEAP if is_cached else CHEAP + 2) and loads * 4 > out.size:
+        cheap = CHEAP + 2 * (not is_cached) + GATHER_COST * any(map(_is_gather, self.loop.body.stmts))
+        if reading.is_scalar and self.element_cost > cheap and reading.loads > 1 / 4:
             return Reason.SEQUENTIAL_READER
-        may_repeat = may_repeat and not any(map(_reduces_floats, self.loop.body.walk()))
         if copies > 1 and not (may_repeat and copies * code_size(self.loop.body) <= MAX_COPIED_STATEMENTS):
             return Reason.MANY_READERS
         is_in_order = all(site.host is None and _is_row_major(site.load) for site in self.sites)
-        stored = work([self.loop])
+        stored, loads = work([self.loop]), reading.loads * out.size
         inlined = loads * (self.element_cost + (0 if is_in_order else self.outer_cost))
-        is_reread, traffic = loads > out.size * SLACK, 2 if is_cached else 8
+        is_reread, traffic = reading.loads > SLACK, 2 if is_cached else 8
         allowed = stored + traffic * out.size + loads if may_repeat else stored * SLACK
         if inlined <= allowed and (may_repeat or not is_reread):
             return None
         return Reason.MANY_READERS if copies > 1 else Reason.REREAD if is_reread else Reason.OTHER_ORDER
+
+
+def _note_why_stored(loop: Stmt | None, reason: Reason | None) -> None:
+    """The reason goes on the rows too, as merging loops may leave only a row. A pass's own array keeps its own."""
+    while reason and isinstance(loop, For) and len(loop.outs) == 1 and loop.axes:
+        (array,), maker = loop.outs, loop.body.results[0].stmt
+        if array.reason not in MADE_BY_PASSES:
+            array.reason = reason
+        loop = maker if maker in loop.body.stmts else None
 
 
 def reason_to_be_whole(stmt: Stmt) -> Reason:
@@ -165,8 +195,8 @@ def _is_edge_test(stmt: Stmt) -> bool:
     return type(stmt) is InRange or is_both
 
 
-def _divides(load: Load) -> bool:
-    return any(isinstance(term, Div | Mod) for index in load.args[1:] for term in index.compounds())
+def _is_gather(stmt: Stmt) -> bool:
+    return type(stmt) is Load and any(map(is_from_data, stmt.args[1:]))
 
 
 def _is_row_major(load: Load) -> bool:
@@ -249,6 +279,11 @@ class _Uses:
                 if user and not isinstance(user, For):
                     producer.whole_because = reason_to_be_whole(user)
 
+    def is_transposed_contraction(self, view: _Producer) -> bool:
+        """Made in the view's order, it can merge with the loop that reads it."""
+        sources = (self.producers.get(array) for array in view.loop.reads)
+        return any(source and source.is_contraction and source.transposer() is view for source in sources)
+
     def is_overwritten_between(self, producer: _Producer, last: int) -> bool:
         """Reading a larger array after it is updated would force a copy of it."""
         for array in producer.loop.reads:
@@ -260,16 +295,17 @@ class _Uses:
 
 
 class _Inliner(Rewriter):
-    def __init__(self, chosen: dict[For, bool]) -> None:
+    def __init__(self, producers: Sequence[_Producer]) -> None:
         super().__init__()
-        self.chosen = chosen  # each with whether it must be stored as well
+        self.inlined = {producer.loop for producer in producers}
+        self.dropped = {producer.loop for producer in producers if not producer.escapes}
 
     def visit_for(self, stmt: For) -> Sequence[Atom]:
-        return super().visit_for(stmt) if self.chosen.get(stmt, True) else ()
+        return () if stmt in self.dropped else super().visit_for(stmt)
 
     def visit_load(self, stmt: Load) -> Sequence[Atom]:
         array, *indices = stmt.args
-        if array.stmt not in self.chosen:
+        if array.stmt not in self.inlined:
             return super().visit_load(stmt)
         indices = self.operands(indices)
         key = (array, *indices, *[self.env.get(var, var) for var in array.stmt.reads])

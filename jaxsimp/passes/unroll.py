@@ -13,7 +13,7 @@ from typing import Any
 
 from jaxsimp.cost import SHORT, TINY_SIZE, code_size, is_tiny, loop_sizes, work
 from jaxsimp.index import Index
-from jaxsimp.nests import as_contraction, inner_loop, perfect_nest, runs_as_one
+from jaxsimp.nests import as_contraction, inner_loop, is_from_data, perfect_nest, runs_as_one
 from jaxsimp.passes.carries import CarryRewriter, from_scalars, points
 from jaxsimp.rewriter import call_inline
 from jaxsimp.scalars import FALSE
@@ -175,7 +175,7 @@ class _Unroller(CarryRewriter):
         """Picks among scalars by `select`, where an index comes from data, so that they can stay in registers."""
         if type(array.stmt) is Stack or type(array) is Table:
             unknown = [(axis, index) for axis, index in enumerate(indices) if index.terms]
-            if unknown and prod(i.hi - i.lo + 1 for _, i in unknown) <= SELECTED_ROWS and _is_from_data(unknown[0][1]):
+            if unknown and prod(i.hi - i.lo + 1 for _, i in unknown) <= SELECTED_ROWS and is_from_data(unknown[0][1]):
                 axis, index = unknown[0]
                 picked = self.load(array, [*indices[:axis], Index(index.hi), *indices[axis + 1 :]])
                 for position in range(index.lo, index.hi):
@@ -185,7 +185,3 @@ class _Unroller(CarryRewriter):
                     )
                 return picked
         return super().load(array, indices)
-
-
-def _is_from_data(index: Index) -> bool:
-    return any((var.lo, var.hi) == (var.dtype.lo, var.dtype.hi) for var in index.variables())

@@ -124,3 +124,9 @@ def test_loop_indices_that_are_far_apart_compare_rightly():
 
     with jax.enable_x64():
         assert_matches_jax(count, np.int64(0))
+
+
+def test_a_sum_that_one_load_reads_twice_has_one_value():
+    samples = np.random.default_rng(3).standard_normal((30, 64, 40)).astype("float32")
+    compiled = compile_function(lambda x: x.sum(0)[jnp.clip(jnp.arange(40) - 1, 0, 39)], samples[0])
+    assert all(totals[0] == totals[1] for totals in map(compiled, samples))
