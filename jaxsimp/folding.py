@@ -208,7 +208,7 @@ def _index_arithmetic(op: str, x: Index, y: Index) -> Index | None:
             return x - y
         case "neg":
             return -x
-        case "convert":
+        case "convert" | "bitcast":
             return x
     if y.terms:
         return None

@@ -41,7 +41,8 @@ def _term(emitter: Emitter, term: Term) -> Atom:
         assert isinstance(term, Atom)
         return term
     if isinstance(term, Clamp):
-        value = number(emitter, term.inner)
+        sole = term.inner.sole_term
+        value = sole if isinstance(sole, Atom) else number(emitter, term.inner)
         if term.inner.lo < term.lo:
             value = emitter.prim("max", value, const(term.lo, value.dtype))
         return emitter.prim("min", value, const(term.hi, value.dtype)) if term.inner.hi > term.hi else value

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from jaxsimp.builder import build_for, build_function, build_update, clamped_index, const, convert, select
-from jaxsimp.dtypes import I32, I64, DType
+from jaxsimp.builder import bitcast, build_for, build_function, build_update, clamped_index, const, convert, select
+from jaxsimp.dtypes import I32, I64, DType, unsigned
 from jaxsimp.errors import UnsupportedError
 from jaxsimp.index import Index
 from jaxsimp.rules.axes import other_axes, pick, place
@@ -62,22 +62,30 @@ class _Windows:
     def values_shape(self, sizes: Ints) -> Ints:
         return place(self.grid + pick(sizes, self.spanned_axes), self.grid_axes + self.window_axes)
 
-    def locate(self, point: Sequence[Index], sizes: Ints) -> tuple[Atom, list[Index]]:
-        """For a point of the values: whether its whole window is in bounds, and its position once that is clamped."""
+    def locate(self, point: Sequence[Index], sizes: Ints, clips: bool) -> tuple[Atom, list[Index]]:
+        """For a point of the values: whether it counts, and its position, which is in bounds even if it does not."""
         row = pick(point, self.grid_axes)
         position = [Index(0)] * self.operand.ndim
         fits: Atom = TRUE
         for column, axis in enumerate(self.indexed_axes):
             start, last = self.indices[*row, column], max(self.operand.shape[axis] - sizes[axis], 0)
+            if not clips:
+                is_inside, start = _tested(start, last)
+                fits &= is_inside
             position[axis] = clamped_index(start, 0, last)
-            if start.dtype.is_signed:
-                fits &= start >= 0
-            if last < start.dtype.hi:
-                fits &= start <= last
         offsets = pick(point, self.window_axes) + pick(row, self.index_batch_axes)
         for axis, offset in zip(self.spanned_axes + self.batch_axes, offsets):
             position[axis] += offset
         return fits, position
+
+
+def _tested(start: Atom, last: int) -> tuple[Atom, Atom]:
+    """Whether `0 <= start <= last`, and a number that then equals it. Without a sign, each takes one comparison."""
+    last = min(last, start.dtype.hi)
+    if start.dtype.bits == 64:  # No index holds all of uint64.
+        return (start >= 0) & (start <= last), start
+    word = bitcast(start, unsigned(start.dtype))
+    return word <= last, word
 
 
 def _require_mode(mode: str) -> None:
@@ -111,7 +119,7 @@ def gather(
     require(is_valid_fill or not fills, f"fill_value must be a {x.dtype}, not {fill_value}")
 
     def element(*point: Index) -> Atom:
-        fits, position = windows.locate(point, slice_sizes)
+        fits, position = windows.locate(point, slice_sizes, clips=not fills)
         return select(fits, x[position], const(fill_value, x.dtype)) if fills else x[position]
 
     return build_for(windows.values_shape(slice_sizes), element)
@@ -149,10 +157,7 @@ def scatter(
     if not (x.size and updates.size):
         return x
 
-    def locate(point: Sequence[Index]) -> tuple[Atom, list[Index]]:
-        fits, position = windows.locate(point, sizes)
-        return TRUE if mode == "CLIP" else fits, position
-
+    locate = partial(windows.locate, sizes=sizes, clips=mode == "CLIP")
     if all(size == 1 for size in windows.grid):
         guard, corner = locate([Index(0)] * updates.ndim)
         return write_window(x, corner, reshape(updates, new_sizes=sizes), guard, merge)
