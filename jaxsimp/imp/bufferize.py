@@ -4,7 +4,8 @@
     y
 
 A result is built where it has to end up. An update, a loop's carry or a case's result takes over the memory of an
-operand that dies there. A large carry that is rebuilt from its old value alternates between two halves of a buffer.
+operand that dies there. A carry that is mapped element by element stays where it is, and a large one that is rebuilt
+in any other way alternates between two halves of a buffer.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from functools import partial
 from typing import Any
 
 from jaxsimp.dtypes import I32, U8
+from jaxsimp.emitter import filling
 from jaxsimp.imp.ir import Invoke, Program, alloc, snapshot, store
 from jaxsimp.imp.places import PlacingRewriter, View
 from jaxsimp.imp.row_sums import reduce_arrays
@@ -29,6 +31,7 @@ from jaxsimp.simp_ir import (
     Fold,
     For,
     Function,
+    Load,
     Stack,
     Symbol,
     Update,
@@ -68,6 +71,7 @@ class _Bufferizer(PlacingRewriter):
         super().__init__()
         self.programs = programs
         self.enclosing_fors = self.enclosing_loops = 0
+        self.rereads: set[Var] = set()  # the carries that the present `for` overwrites
         self.inlining_budget = SCALAR_INLINING_BUDGET
 
     def visit_apply(self, stmt: Apply) -> Sequence[Atom]:
@@ -77,6 +81,12 @@ class _Bufferizer(PlacingRewriter):
             return super().visit_apply(stmt)
         self.inlining_budget -= 0 if self.enclosing_fors else len(body.stmts)
         return self.inline(body, *self.operands(stmt.args))
+
+    def visit_load(self, stmt: Load) -> Sequence[Atom]:
+        array, *indices = self.operands(stmt.args)
+        if stmt.args[0] in self.rereads:  # Later stages then see that the loop reads what it writes.
+            array = self.written(array)
+        return (self.load(array, indices),)
 
     def visit_blank(self, stmt: Blank) -> Sequence[Any]:
         return [self.written(self.fresh(stmt.outs[0]))]
@@ -89,18 +99,23 @@ class _Bufferizer(PlacingRewriter):
         return [self.written(place)]
 
     def visit_for(self, stmt: For) -> Sequence[Any]:
+        if len(stmt.outs) == 1 and stmt.axes and (value := filling(stmt.outs[0])):
+            return [View.filled(value, stmt.outs[0].shape)]
         places = [self.fresh(out) for out in stmt.outs[stmt.num_reduced :]]
 
         def body(index: Index) -> Sequence[Any]:
             rows = [place.row(index, axis) for place, axis in zip(places, stmt.axes)]
             return self.place(stmt.body, [index], [*[None] * stmt.num_reduced, *rows])
 
+        overwritten = self.frame.lifetimes.mapped_in_place.get(stmt, set())
+        self.rereads |= overwritten
         self.enclosing_fors += 1
         if any(out.shape for out in stmt.outs[: stmt.num_reduced]):
             reduced = reduce_arrays(self, stmt, body)
         else:
             reduced = self.emitter.for_(stmt.size, body, stmt.reductions)
         self.enclosing_fors -= 1
+        self.rereads -= overwritten
         return [*reduced, *map(self.written, places)]
 
     def visit_update(self, stmt: Update) -> Sequence[Any]:

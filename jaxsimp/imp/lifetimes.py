@@ -1,8 +1,12 @@
 """When the arrays of a SimpIR block die, and so which statements may overwrite their operands."""
 
 from collections.abc import Collection
+from itertools import takewhile
 
-from jaxsimp.simp_ir import Atom, Block, Call, Case, External, Fold, Stmt, Update, Var, While, free_variables
+from jaxsimp.emitter import filling
+from jaxsimp.index import Index
+from jaxsimp.nests import as_contraction, perfect_nest
+from jaxsimp.simp_ir import Atom, Block, Call, Case, External, Fold, For, Load, Stmt, Update, Var, While, free_variables
 
 
 class Lifetimes:
@@ -12,6 +16,7 @@ class Lifetimes:
         self.defined_at: dict[Atom, int] = {}
         self.last_use: dict[Atom, int] = {}
         self.source: dict[Atom, Var] = {}  # a result, to the dying array whose memory it would take over
+        self.mapped_in_place: dict[For, set[Var]] = {}
         self._heir: dict[Atom, Var] = {}
         with_arrays = []
         for position, stmt in enumerate(block.stmts):
@@ -24,9 +29,18 @@ class Lifetimes:
         self.last_use.update(dict.fromkeys(block.results, len(block.stmts)))
         for position, stmt in with_arrays:
             for out, source in _overwritable(stmt, cache):
-                is_free = out not in self.source and source not in self._heir
+                is_free = out not in self.source and source not in self._heir and not filling(source)
                 if type(source) is Var and source.shape and is_free and self.last_use[source] == position:
                     self.source[out], self._heir[source] = source, out
+        for carry, result in _carried(block):
+            self._free_if_mapped(carry, self.origin(result))
+
+    def _free_if_mapped(self, carry: Var, successor: Atom) -> None:
+        """A carry is as good as dead at a `for` that reads it last, if only to make each element's successor."""
+        loop, is_last = successor.stmt, self.defined_at.get(successor, -1) == self.last_use.get(carry)
+        if is_last and type(loop) is For and successor in loop.outs[loop.num_reduced :] and _maps(loop, carry):
+            self.mapped_in_place.setdefault(loop, set()).add(carry)
+            self.last_use[carry] -= 1
 
     def origin(self, array: Atom) -> Atom:
         """The first array in the chain of overwrites that ends in `array`."""
@@ -64,6 +78,24 @@ def _overwritable(stmt: Stmt, cache: LifetimeCache) -> list[tuple[Var, Atom]]:
             if out.shape and (origin := cache[block].origin(result)) not in cache[block].defined_at
         ]
     return []
+
+
+def _carried(block: Block) -> list[tuple[Var, Atom]]:
+    """If it is a loop's body, each array that it carries, with its successor."""
+    loop = block.params[0].stmt if block.params else None
+    pairs = zip(loop.carries, block.results) if isinstance(loop, Fold | While) else ()
+    return [(carry, result) for carry, result in pairs if carry.shape]
+
+
+def _maps(loop: For, array: Var) -> bool:
+    """Whether each point of the nest reads only its own part of the array, and does so before it stores anything."""
+    nest = perfect_nest(loop)
+    point, core = tuple(Index.of(level.index) for level in nest), nest[-1].body
+    early = takewhile(lambda stmt: not any(out.shape for out in stmt.outs), core.stmts)
+    own = {stmt for stmt in early if type(stmt) is Load and stmt.args[1 : len(nest) + 1] == point}
+    others = [stmt for level in nest for stmt in level.body.stmts if stmt not in own and stmt not in nest]
+    is_plain = not any(axis for level in nest for axis in level.axes) and not as_contraction(loop)
+    return is_plain and array not in core.results and not any(array in stmt.reads for stmt in others)
 
 
 def _unshared(stmt: Stmt, positions: Collection[int], read_inside: Collection[Var]) -> list[tuple[Var, Atom]]:

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 from math import ceil, prod
 from typing import Any
 
+import numpy as np
+
 from jaxsimp.imp.ir import Alloc, alloc, for_each, snapshot, store
 from jaxsimp.imp.lifetimes import LifetimeCache, Lifetimes
 from jaxsimp.index import Index, linear_combination, row_major_strides
 from jaxsimp.rewriter import Rewriter
-from jaxsimp.simp_ir import Atom, Blank, Block, Fold, For, Operand, Shape, Stack, Stmt, Table, Var, While
+from jaxsimp.simp_ir import Atom, Blank, Block, Const, Fold, For, Operand, Shape, Stack, Stmt, Table, Var, While
 
 MIN_COMPONENT_LENGTH, MAX_COMPONENTS = 64, 36
 
@@ -27,6 +29,11 @@ class View:
     @staticmethod
     def whole(buffer: Atom, shape: Shape) -> View:
         return View(buffer, Index(0), shape, row_major_strides(shape), buffer)
+
+    @staticmethod
+    def filled(value: Const, shape: Shape) -> View:
+        table = Table(np.full(1, value.value, value.dtype.numpy), value.dtype)
+        return View(table, Index(0), shape, (0,) * len(shape), table)
 
     @property
     def is_contiguous(self) -> bool:

@@ -124,6 +124,22 @@ def test_a_vmapped_scan_has_its_batch_loop_outside():
     assert (For, 1000, (Fold, 50)) in loops(optimized(jax.vmap(oscillator), normal(1000, 2)).body)
 
 
+def test_a_carry_that_is_mapped_stays_in_place_and_zeros_are_never_copied():
+    def descend(table, rows):
+        return lax.scan(lambda table, row: (table - jnp.zeros_like(table).at[row].add(table[row]), None), table, rows)[
+            0
+        ]
+
+    table = normal(1003, 13)
+    function = optimized(descend, table, np.arange(STEPS * 3, dtype="int32").reshape(STEPS, 3) % 7)
+    assert scratch_bytes(function) < 1.1 * table.nbytes
+
+
+def test_a_transposed_product_is_added_to_its_total_in_one_nest():
+    function = optimized(lambda total, a, b: total + (a.T @ b).T, normal(40, 50), normal(16, 50), normal(16, 40))
+    assert loops(function.body) == [(For, 40, (For, 50, (For, 16)))]
+
+
 def _settle(x):
     return lax.fori_loop(0, STEPS, lambda _, y: jnp.cos(y) * x, x)
 
