@@ -18,7 +18,6 @@ from jaxsimp.dtypes import BY_NAME
 from jaxsimp.elements.narrow import NARROW
 from jaxsimp.elements.values import (
     COMPLEX_PARTS,
-    EMPTY,
     Encoded,
     Value,
     assemble,
@@ -29,7 +28,7 @@ from jaxsimp.elements.values import (
 )
 from jaxsimp.elements.widening import narrow_result, widen, widen_params
 from jaxsimp.errors import UnsupportedError
-from jaxsimp.frontend.constants import numpy_dtype
+from jaxsimp.frontend.constants import WITHOUT_DATA, numpy_dtype
 from jaxsimp.frontend.spelling import CALLS
 from jaxsimp.rules.refusals import REFUSALS
 from jaxsimp.rules.table import COMPLEX_RULES, RULES, VALUE_RULES, apply_rule, has_rule, require
@@ -73,7 +72,7 @@ def apply_primitive(primitive: str, args: Sequence[Value], params: Params, types
         part_types(element)  # Refuses a type that we lack.
     if primitive in VALUE_RULES and (results := apply_rule(VALUE_RULES[primitive], args, params)) != [NotImplemented]:
         return results
-    if elements and EMPTY.issuperset(elements) and primitive in RULES and primitive not in _VARIADIC:
+    if elements and WITHOUT_DATA.issuperset(elements) and primitive in RULES and primitive not in _VARIADIC:
         return regroup(types, [])
     if primitive in _MOVES and elements and elements[0] not in BY_NAME and params.get("update_jaxpr") is None:
         return _move(primitive, args, params, elements[0])

@@ -9,7 +9,8 @@ from jaxsimp.builder import blank, build_for, constant, stack
 from jaxsimp.concrete import ArrayType
 from jaxsimp.dtypes import BY_NAME, U8, DType
 from jaxsimp.elements.narrow import NARROW
-from jaxsimp.elements.values import EMPTY, Encoded, Value, assemble, element_of, part_types, parts_of
+from jaxsimp.elements.values import Encoded, Value, assemble, element_of, part_types, parts_of
+from jaxsimp.frontend.constants import WITHOUT_DATA
 from jaxsimp.simp_ir import Atom, Shape
 
 
@@ -26,7 +27,7 @@ def unpack(stored: Atom, element: str) -> Value:
     if _is_one_atom(element):
         return assemble(element, [stored])
     shape, count = stored.shape[:-1], stored.shape[-1]
-    if element in EMPTY:
+    if element in WITHOUT_DATA:
         return Encoded(element, shape, ())
     return assemble(element, [_component(stored, part) for part in range(count)])
 
@@ -49,7 +50,7 @@ def literal(array: np.ndarray, type: ArrayType) -> Value:
     """`array` has NumPy's dtype for `type`, or holds the words of keys."""
     if type.dtype in BY_NAME:
         return constant(array.astype(BY_NAME[type.dtype].numpy, copy=False))
-    if type.dtype in EMPTY:
+    if type.dtype in WITHOUT_DATA:
         return Encoded(type.dtype, type.shape, ())
     parts = part_types(type.dtype)
     stored = array.ravel().view(parts[0].numpy).reshape(*type.shape, len(parts))

@@ -10,11 +10,10 @@ from jaxsimp.dtypes import BY_NAME, F32, F64, U32, DType
 from jaxsimp.elements.complex import Complex
 from jaxsimp.elements.narrow import NARROW
 from jaxsimp.errors import Error, UnsupportedError
-from jaxsimp.frontend.constants import key_words
+from jaxsimp.frontend.constants import WITHOUT_DATA, key_words
 from jaxsimp.simp_ir import Atom, Shape
 
 COMPLEX_PARTS = {"complex64": F32, "complex128": F64}
-EMPTY = frozenset({"float0", "token"})
 _COMPLEX_NAMES = {part: name for name, part in COMPLEX_PARTS.items()}
 
 
@@ -40,7 +39,7 @@ def part_types(element: str) -> tuple[DType, ...]:
         return (COMPLEX_PARTS[element],) * 2
     if is_key(element):
         return (U32,) * key_words(element)
-    if element in EMPTY:
+    if element in WITHOUT_DATA:
         return ()
     raise UnsupportedError(f"the type {element} is not supported")
 

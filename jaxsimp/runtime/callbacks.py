@@ -17,11 +17,11 @@ import numpy as np
 from jaxsimp.concrete import ArrayType, is_key, key_tag
 from jaxsimp.effects import Callback
 from jaxsimp.elements.storage import stored_type
-from jaxsimp.elements.values import EMPTY
 from jaxsimp.errors import UnsupportedError
-from jaxsimp.frontend.constants import numpy_dtype
+from jaxsimp.frontend.constants import WITHOUT_DATA, numpy_dtype
 from jaxsimp.frontend.expansion import key_impl
 from jaxsimp.runtime.catching import catching
+from jaxsimp.runtime.jax_arrays import committed_to_cpu
 
 _pending: dict[int, BaseException] = {}  # by thread; on one of XLA's, a `threading.local` lasts for one callback only
 
@@ -64,10 +64,9 @@ def _memory(address: int, type: ArrayType) -> np.ndarray:
 
 def _operand(address: int, type: ArrayType) -> Any:
     """A `jax.Array`, as JAX's own callbacks get."""
-    if type.dtype in EMPTY:
+    if type.dtype in WITHOUT_DATA:
         return np.zeros(type.shape, jax.dtypes.float0)
-    with jax.enable_x64(True):
-        array = jax.device_put(_memory(address, type).copy(), jax.local_devices(backend="cpu")[0])
+    array = committed_to_cpu(_memory(address, type).copy())
     return jax.random.wrap_key_data(array, impl=key_impl(key_tag(type.dtype))) if is_key(type.dtype) else array
 
 
@@ -82,5 +81,5 @@ def _write(callback: Callback, results: Sequence[Any], addresses: Sequence[int])
         if array.shape != type.shape or type.dtype not in (name, narrowed):
             given = ArrayType(name, array.shape)
             raise TypeError(f"{callback.primitive} returned {given} as result {position}, but declared {type}")
-        if type.dtype not in EMPTY:
+        if type.dtype not in WITHOUT_DATA:
             _memory(address, type)[...] = jax.random.key_data(array) if is_key(type.dtype) else array

@@ -39,6 +39,17 @@ def as_jax_array(result: Any, aval: Any, placement: tuple[Any, list[Any]]) -> An
     return batched_device_put(aval, placement[0], [result], placement[1], False, False, _ZERO_COPY, True)
 
 
+def committed_to_cpu(array: np.ndarray) -> Any:
+    """As JAX's callbacks get their operands. The type stays, whether or not 64-bit types are enabled."""
+    aval, (sharding, devices) = jax.core.ShapedArray(array.shape, array.dtype), _placement_on(_first_cpu())
+    return batched_device_put(aval, sharding, [array], devices, True, False, _ZERO_COPY, True)
+
+
+@cache
+def _first_cpu() -> Any:
+    return jax.local_devices(backend="cpu")[0]
+
+
 def key_maker(type_: ArrayType) -> Callable[[Any], Any]:
     """Does what `jax.random.wrap_key_data` does to a kernel's words, in a fifteenth of the time. A tracer passes."""
     impl, aval = key_impl(key_tag(type_.dtype)), jax.core.ShapedArray(stored_shape(type_), np.uint32)
