@@ -249,7 +249,8 @@ class Emitter:
         reduced = [(term.dtype, term.shape, 1) for term in block.results[: len(neutrals)]]
         if size == 0:
             return [*neutrals, *(self.blank(dtype, shape) for dtype, shape, _ in stacked)]
-        return self.emit(For(size, block, reductions, axes), [*reduced, *stacked])
+        outs = self.emit(For(size, block, reductions, axes), [*reduced, *stacked])
+        return _without_repeats(outs, list(zip(rows, axes)))
 
     def fold(self, size: int, inits: Sequence[Atom], body: Body, reverse: bool = False) -> Sequence[Atom]:
         counter, carries = self.counter(size), [self.param(*type_of(init)) for init in inits]
@@ -257,7 +258,8 @@ class Emitter:
         stacked = [(row.dtype, (size, *row.shape), 1) for row in block.results[len(inits) :]]
         if size == 0:
             return [*inits, *(self.blank(dtype, shape) for dtype, shape, _ in stacked)]
-        return self.emit(Fold(size, inits, block, reverse), [*map(type_of, inits), *stacked])
+        outs = self.emit(Fold(size, inits, block, reverse), [*map(type_of, inits), *stacked])
+        return _without_repeats(outs, block.results[len(inits) :])
 
     def _loop_body(self, size: int, params: Sequence[Var], build: Body) -> Block:
         """A body that never runs is still built, for the types of its results."""
@@ -286,6 +288,12 @@ class Emitter:
         types = [(each[0].dtype, each[0].shape, max(atom.lanes for atom in each)) for each in alternatives]
         outs = self.emit(Case((selector,), blocks), types)
         return [each[0] if len(set(each)) == 1 else out for each, out in zip(alternatives, outs)]
+
+
+def _without_repeats(outs: Sequence[Atom], rows: Sequence[Hashable]) -> Sequence[Atom]:
+    """The last of a loop's `outs` are stacks of `rows`. The first stack of a row stands for the others."""
+    start, first = len(outs) - len(rows), dict[Hashable, Atom]()
+    return (*outs[:start], *map(first.setdefault, rows, outs[start:])) if rows[1:] else outs
 
 
 def repeated_scalar(array: Atom) -> Atom | None:
