@@ -109,13 +109,14 @@ class Inliner:
         def simplify(atom: concrete.Atom) -> Value:
             return substitution[atom] if isinstance(atom, concrete.Var) else literal(atom.value, atom.type)
 
+        outer_source = emitter().source
         for eqn in _live_equations(jaxpr):
+            emitter().source = source = eqn.source or outer_source
             try:
-                substitution.update(
-                    zip(eqn.outvars, _simplify_equation(eqn, [simplify(x) for x in eqn.invars], self.shared))
-                )
+                results = _simplify_equation(eqn, [simplify(x) for x in eqn.invars], self.shared)
             except Error as error:
-                raise _Located(blame(eqn, error)) from None
+                raise _Located(blame(replace(eqn, source=source), error)) from None
+            substitution.update(zip(eqn.outvars, results))
         return [simplify(atom) for atom in jaxpr.outvars]
 
 
@@ -130,9 +131,6 @@ def _live_equations(jaxpr: Jaxpr) -> list[Eqn]:
 
 
 def _simplify_equation(eqn: Eqn, args: list[Value], shared: SharedBodies) -> Sequence[Value]:
-    target = emitter()
-    target.source = eqn.source or target.source
-
     def inliner(body: Jaxpr) -> Inliner:
         return Inliner(body, {} if body is eqn.params.get("update_jaxpr") else shared)  # A combiner makes no calls.
 
@@ -141,7 +139,7 @@ def _simplify_equation(eqn: Eqn, args: list[Value], shared: SharedBodies) -> Seq
         return apply_primitive(eqn.primitive, args, params, [var.type for var in eqn.outvars])
 
     key = _sharing_key(eqn, args)
-    results = apply() if key is None else target.shared(key, apply)
+    results = apply() if key is None else emitter().shared(key, apply)
     check_results(eqn, [type_of(result) for result in results])
     return results
 

@@ -12,10 +12,11 @@ import pytest
 from click.testing import CliRunner
 from harness import compile_function
 from jax import lax
+from jax.experimental import sparse
 
 import jaxsimp
 from jaxsimp.cli import app
-from jaxsimp.explain.findings import Kind
+from jaxsimp.explain.findings import Kind, find_loops
 from jaxsimp.reasons import Reason
 
 
@@ -217,3 +218,11 @@ def test_the_example_in_the_docs_has_the_report_that_they_show():
     page = (Path(__file__).parents[1] / "docs" / "explain.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], namespace := {})
     assert re.findall("because .*", page) == re.findall("because .*", namespace["report"])
+
+
+def test_the_loops_of_an_expanded_primitive_have_the_line_that_used_it():
+    def product(values, places, x):
+        return sparse.BCOO((values, places), shape=(500, 500)) @ x  # expanded
+
+    traced = jaxsimp.jit(product).trace(ones(4000), np.zeros((4000, 2), "int32"), ones(500))
+    assert {mark(line) for loop in find_loops(traced.stages.program()) for line in loop.lines} == {"expanded"}

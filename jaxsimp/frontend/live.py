@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import enum
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -26,6 +28,8 @@ from jaxsimp.frontend.user_rules import USER_RULES
 from jaxsimp.frontend.wording import at
 
 ClosedJaxpr: Any = getattr(core, "ClosedJaxpr", core.Jaxpr)  # The two became one in jax 0.12.
+
+source_info_util.register_exclusion(f"{Path(__file__).parents[1]}{os.sep}")  # Messages then name the user's lines.
 
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, complex, str, Opaque})
 
@@ -264,7 +268,10 @@ def _exactly(value: Any) -> Any:
 
 
 def _user_line(traceback: Any) -> Source | None:
+    """Beyond the start of an expansion, the frames are only those of whoever is compiling."""
     for code, offset in zip(*traceback.raw_frames()):
+        if code is expansion.trace.__code__:
+            return None
         if source_info_util.is_user_filename(code.co_filename):
             return Source(code.co_filename, traceback.code_addr2line(code, offset))
     return None
