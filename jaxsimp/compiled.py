@@ -4,10 +4,11 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from jaxsimp.collector import collector_paused
 from jaxsimp.concrete import Jaxpr
+from jaxsimp.errors import UnsupportedError
 from jaxsimp.fingerprint import Fingerprint
 from jaxsimp.frontend import read
 from jaxsimp.frontend.blame import listed
@@ -66,6 +67,12 @@ class Compiled:
         from jaxsimp.explain import explain
 
         return explain(self.jaxpr, self.stages, limit, self.was_cached)
+
+    def lower(self, *_: Any, **__: Any) -> NoReturn:
+        """JAX's idiom `f.trace(x).lower()`, which `jax.export` uses too, arrives here."""
+        raise UnsupportedError(
+            "this program is compiled already; for JAX's stages write f.lower(x), and for jax.export use jax.jit"
+        )
 
     def _repr_html_(self) -> str:
         from jaxsimp.notebook import code_html, plain_html, sections_html

@@ -102,6 +102,8 @@ def jit(
     static_argnames: Names = None,
     donate_argnums: Numbers = None,
     donate_argnames: Names = None,
+    inline: bool = False,
+    keep_unused: bool = False,
     numpy: bool = False,
 ) -> Jitted: ...
 
@@ -113,6 +115,8 @@ def jit(
     static_argnames: Names = None,
     donate_argnums: Numbers = None,
     donate_argnames: Names = None,
+    inline: bool = False,
+    keep_unused: bool = False,
     numpy: bool = False,
 ) -> Callable[[Function], Jitted]: ...
 
@@ -124,10 +128,15 @@ def jit(
     static_argnames: Names = None,
     donate_argnums: Numbers = None,
     donate_argnames: Names = None,
+    inline: bool = False,
+    keep_unused: bool = False,
     numpy: bool = False,
     **others: Any,
 ) -> Any:
-    """Stands in for `jax.jit`. With `numpy=True` the results are NumPy arrays, and a call costs far less."""
+    """Stands in for `jax.jit`. With `numpy=True` the results are NumPy arrays, and a call costs far less.
+
+    `inline` and `keep_unused` change no result, and are ignored.
+    """
     options = {
         "static_argnums": static_argnums,
         "static_argnames": static_argnames,

@@ -384,3 +384,12 @@ def test_the_manuals_example_runs():
     page = (Path(__file__).parents[2] / "docs" / "jit.md").read_text(encoding="utf-8")
     exec(page.split("```python")[1].split("```")[0], names := {})
     assert names["slope"] < 0 and "sin" in str(names["ir"])
+
+
+def test_options_that_change_no_result_are_accepted():
+    assert jaxsimp.jit(lambda x, _: x + 1, inline=True, keep_unused=True)(1, 2) == 2
+
+
+def test_jax_export_is_refused_with_a_reason():
+    with pytest.raises(jaxsimp.UnsupportedError, match="use jax.jit"):
+        jax.export.export(jaxsimp.jit(jnp.sin))(1.0)
