@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from jaxsimp.cost import code_size
-from jaxsimp.imp.ir import ImpRewriter
+from jaxsimp.imp.ir import ImpRewriter, is_innermost
 from jaxsimp.index import Div, Index, Mod
 from jaxsimp.nests import inner_loop, positions, runs_as_one
 from jaxsimp.passes.prune import prune
@@ -38,7 +38,7 @@ def _joinable(loop: For) -> For | None:
 
 def _period(loop: For) -> int:
     """The least divisor that an innermost loop's counter is divided by."""
-    if any(isinstance(stmt, For) for stmt in loop.body.stmts):
+    if not is_innermost(loop):
         return 1
     divisors = [
         term.divisor

@@ -191,6 +191,11 @@ def snapshot(emitter: Emitter, buffer: Atom) -> Atom:
     return emitter.emit(Snapshot((buffer,)), [type_of(buffer)])[0]
 
 
+def is_innermost(loop: For) -> bool:
+    """Whether any `for` directly inside it only reduces."""
+    return not any(isinstance(stmt, For) and stmt.has_effects for stmt in loop.body.stmts)
+
+
 def for_each(emitter: Emitter, sizes: Sequence[int], body: Callable[..., object]) -> None:
     """A nest of independent iterations that is run for its stores."""
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from jaxsimp.cost import code_size
-from jaxsimp.imp.ir import ImpRewriter
+from jaxsimp.imp.ir import ImpRewriter, is_innermost
 from jaxsimp.index import Clamp, Index
 from jaxsimp.nests import positions
 from jaxsimp.passes.prune import prune
@@ -25,7 +25,7 @@ def split_loops(function: Function) -> Function:
 
 def _edges(loop: For) -> list[int]:
     """Where a test or a clamp on the counter of an innermost loop changes its mind, for some value of the others."""
-    if loop.size < MIN_SPLIT_SIZE or any(isinstance(stmt, For) and stmt.has_effects for stmt in loop.body.stmts):
+    if loop.size < MIN_SPLIT_SIZE or not is_innermost(loop):
         return []
     ranges = [(stmt.args[0], stmt.lo, stmt.hi) for stmt in loop.body.walk() if type(stmt) is InRange]
     ranges += [(x.inner, x.lo, x.hi) for each in positions(loop.body) for x in each.compounds() if type(x) is Clamp]

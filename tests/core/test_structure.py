@@ -10,7 +10,7 @@ from support import AVX2, as_list, compile_for, concrete
 
 from jaxsimp.cost import trip_count
 from jaxsimp.imp.bufferize import bufferize
-from jaxsimp.imp.ir import Lanes, Store
+from jaxsimp.imp.ir import Lanes, Read, Store
 from jaxsimp.imp.program import to_program
 from jaxsimp.passes import optimize
 from jaxsimp.passes.prune import prune
@@ -183,3 +183,9 @@ def test_a_convolutional_layer_runs_an_image_at_a_time_and_is_still_tiled():
     function = optimized(layer, x, normal(3, 3, 8, 16))
     assert [loop[:2] for loop in loops(function.body)] == [(For, 8)] and scratch_bytes(function) < x.nbytes
     assert Lanes in map(type, to_program(function, AVX2).loops.body.walk())
+
+
+def test_sums_that_are_flattened_still_read_whole_vectors():
+    function = optimized(lambda x: x.sum(1).ravel(), normal(4, 50, 64))
+    reads = [stmt for stmt in to_program(function, AVX2).function.body.walk() if type(stmt) is Read]
+    assert reads and all(read.stride == 1 for read in reads)

@@ -391,5 +391,5 @@ def test_options_that_change_no_result_are_accepted():
 
 
 def test_jax_export_is_refused_with_a_reason():
-    with pytest.raises(jaxsimp.UnsupportedError, match="use jax.jit"):
+    with pytest.raises(jaxsimp.UnsupportedError, match=r"use jax\.jit"):
         jax.export.export(jaxsimp.jit(jnp.sin))(1.0)
