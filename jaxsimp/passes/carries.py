@@ -3,11 +3,11 @@
 fold i:(Fin 9) n=0 c=k v=w. (n + 1, c, f n c v)      becomes      fold i:(Fin 9) v0=w.0 v1=w.1. f i k [v0, v1]
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
 
-from jaxsimp.cost import is_tiny
 from jaxsimp.emitter import Emitter
 from jaxsimp.folding import known_index, operands_of
 from jaxsimp.index import Index
@@ -26,9 +26,9 @@ def from_scalars(emitter: Emitter, shape: Shape, scalars: Iterator[Atom]) -> Ato
     )
 
 
-class CarryRewriter(Rewriter):
-    def is_scalarised(self, array: Atom) -> bool:
-        return is_tiny(array)
+class CarryRewriter(Rewriter, ABC):
+    @abstractmethod
+    def is_scalarised(self, array: Atom) -> bool: ...
 
     def _flat(self, atoms: Sequence[Atom]) -> list[Atom]:
         return [

@@ -7,22 +7,18 @@ of large nests, which leaves a long axis for the vector lanes.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
-from math import inf, prod
+from math import prod
 from typing import Any
 
-from jaxsimp.cost import SHORT, TINY_SIZE, code_size, is_tiny, loop_sizes, work
+from jaxsimp.cost import TINY_SIZE, is_tiny
 from jaxsimp.index import Index
-from jaxsimp.nests import as_contraction, inner_loop, is_from_data, perfect_nest, runs_as_one
+from jaxsimp.nests import is_from_data
 from jaxsimp.passes.carries import CarryRewriter, from_scalars, points
+from jaxsimp.passes.unroll_policy import FOR_BUDGET, MEDIUM, UnrollPolicy
 from jaxsimp.rewriter import call_inline
 from jaxsimp.scalars import FALSE
-from jaxsimp.simp_ir import Atom, Fold, For, Function, InRange, Load, Nested, Stack, Table, Update, While
+from jaxsimp.simp_ir import Atom, Fold, For, Function, Stack, Table, Update
 
-MEDIUM = 16  # an axis worth a vector only if its neighbours are vectors too
-SHORTEST_VECTOR = 4
-FEW_TERMS_WORK = 40
-FOR_BUDGET, FOLD_BUDGET = 1200, 6000  # in the units of `cost.work`
 SELECTED_ROWS = 8
 
 
@@ -36,92 +32,24 @@ def unroll_inner(function: Function) -> Function:
     return _Unroller(inside_long_loops=True).run(function) if has_work else function
 
 
-def _longest_axis(stmt: Nested) -> float:
-    stmts = [stmt, *stmt.body.walk()]
-    if any(isinstance(each, While) for each in stmts):
-        return inf
-    return max((size for each in stmts if each.blocks for size in loop_sizes(each)), default=0)
-
-
 class _Unroller(CarryRewriter):
     def __init__(self, inside_long_loops: bool) -> None:
         super().__init__()
-        self.inside_long_loops = inside_long_loops
-        self.enclosing: list[For] = []
+        self.policy = UnrollPolicy(inside_long_loops, (), lambda array: type(self.env.get(array, array).stmt) is Stack)
         self.kept: set[For] = set()
 
-    @property
-    def is_active(self) -> bool:
-        return self.inside_long_loops or not self.enclosing
-
     def is_scalarised(self, array: Atom) -> bool:
-        return self.is_active and is_tiny(array) and not self._fills_vectors(array)
-
-    def _fills_vectors(self, array: Atom) -> bool:
-        """Where no long loop offers lanes, the rows of a small matrix can be vectors."""
-        return not self.enclosing and array.size >= MEDIUM and array.shape[-1] >= SHORTEST_VECTOR
-
-    def _is_small(self, stmt: For | Fold | Update) -> bool:
-        if not self.is_active or max(loop_sizes(stmt), default=0) > MEDIUM:
-            return False
-        longest = _longest_axis(stmt)
-        if longest > MEDIUM or work([stmt]) > (FOLD_BUDGET if isinstance(stmt, Fold) else FOR_BUDGET):
-            return False
-        if isinstance(stmt, For) and any(out.size > TINY_SIZE for out in stmt.outs):
-            return False
-        if isinstance(stmt, For) and self._is_amid_short_axes() and (stmt.axes or work([stmt]) > FEW_TERMS_WORK):
-            return False  # as in a tensor of shape (2,) * 10, whose axes must join up to make a vector
-        if isinstance(stmt, For) and any(map(self._fills_vectors, stmt.outs)):
-            is_product = any(isinstance(inner, For) and inner.reductions for inner in stmt.body.walk())
-            return not is_product and self._prefers_scalars(stmt)
-        if longest <= SHORT or (not isinstance(stmt, Fold) and self._prefers_scalars(stmt)):
-            return True
-        if not (isinstance(stmt, For) and stmt.size <= SHORT):
-            return False
-        self.enclosing.append(stmt)
-        is_small = all(self._is_small(x) for x in stmt.body.stmts if isinstance(x, For | Fold | Update))
-        self.enclosing.pop()
-        return is_small
-
-    def _is_amid_short_axes(self) -> bool:
-        return len(self.enclosing) > 2 and all(loop.size <= SHORT for loop in self.enclosing)
-
-    def _prefers_scalars(self, stmt: For | Update) -> bool:
-        stored_once = self.enclosing[0].reads if self.enclosing and self.enclosing[0].size > MEDIUM else ()
-        if any(type(self.env.get(x, x).stmt) is Stack for x in stmt.reads if x.shape and x not in stored_once):
-            return True
-        body = stmt.body.walk()
-        loads = [inner for inner in body if type(inner) is Load]
-        if sum(type(inner) is InRange for inner in body) > bool(self.enclosing):
-            return True
-        if not self.enclosing:
-            return any(any(index.compounds()) for load in loads for index in load.args[1:])
-        # Unrolled, such a load leaves the loop that is round this one.
-        outer = self.enclosing[-1].index
-        is_reduction = isinstance(stmt, For) and not stmt.axes and len(self.enclosing) > 1
-        return is_reduction and any(outer not in load.reads for load in loads)
-
-    def _shares_long_reduction(self, loop: For) -> bool:
-        """As in `for c:(Fin 3). reduce j:(Fin 1000)`, whose three sums are better made in one pass."""
-        inner = [stmt for stmt in loop.body.stmts if stmt.blocks]
-        is_sums = bool(inner) and all(type(x) is For and not x.axes and x.size > SHORT for x in inner)
-        is_small = loop.size <= SHORT and loop.size * code_size(loop.body) <= 200
-        return self.inside_long_loops and is_sums and is_small and not loop.reductions
+        return self.policy.scalarises(array)
 
     def visit_for(self, stmt: For) -> Sequence[Atom]:
-        if self.inside_long_loops and (contraction := as_contraction(stmt)):
-            self.kept.update(contraction.axes, contraction.reduction)
-        if stmt not in self.kept and not any(stmt.axes) and (self._is_small(stmt) or self._shares_long_reduction(stmt)):
+        policy = self.policy
+        self.kept.update(policy.loops_of_contraction(stmt))
+        if stmt not in self.kept and not any(stmt.axes) and (policy.unrolls(stmt) or policy.joins_sums(stmt)):
             return self._unroll_for(stmt)
-        if not self.enclosing and stmt.size <= MEDIUM and any(map(self._fills_vectors, stmt.outs)):
-            self.kept.update(inner for inner in stmt.body.walk() if isinstance(inner, For) and inner.axes)
-        if self.inside_long_loops and inner_loop(stmt):
-            nest = perfect_nest(stmt)
-            if all(runs_as_one(*pair) for pair in pairwise(nest)):
-                self.kept.update(nest)
-        self.enclosing.append(stmt)
+        self.kept.update(policy.loops_that_make_vectors(stmt))
+        self.policy = policy.inside(stmt)
         outs = super().visit_for(stmt)
-        self.enclosing.pop()
+        self.policy = policy
         return outs
 
     def _unroll_for(self, loop: For) -> Sequence[Atom]:
@@ -135,7 +63,7 @@ class _Unroller(CarryRewriter):
         return [*outs, *map(self.emitter.stack, list(zip(*rows))[len(outs) :])]
 
     def visit_fold(self, stmt: Fold) -> Sequence[Atom]:
-        if not self._is_small(stmt):
+        if not self.policy.unrolls(stmt):
             return super().visit_fold(stmt)
         carries, rows = self.operands(stmt.args), {}
         for position in reversed(range(stmt.size)) if stmt.reverse else range(stmt.size):
@@ -144,7 +72,7 @@ class _Unroller(CarryRewriter):
         return [*carries, *map(self.emitter.stack, zip(*(rows[position] for position in range(stmt.size))))]
 
     def visit_update(self, stmt: Update) -> Sequence[Atom]:
-        if prod(stmt.sizes) > TINY_SIZE or not self._is_small(stmt):
+        if prod(stmt.sizes) > TINY_SIZE or not self.policy.unrolls(stmt):
             return super().visit_update(stmt)
         (base,) = self.operands(stmt.args)
         writes = [self.inline(stmt.body, *point) for point in points(stmt.sizes)]
