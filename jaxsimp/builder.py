@@ -150,15 +150,13 @@ def blank(dtype: DType, shape: Sequence[int]) -> Atom:
 def _nest(sizes: Sequence[int], body: Callable[..., Atoms], reductions: Sequence[Reduction]) -> Atoms:
     is_single = False
 
-    def level(*indices: Index) -> Sequence[Atom]:
+    def core(*indices: Index) -> Sequence[Atom]:
         nonlocal is_single
-        if len(indices) < len(sizes):
-            return emitter().for_(sizes[len(indices)], partial(level, *indices), reductions)
         results = body(*indices)
         is_single = isinstance(results, Atom)
         return _listed(results)
 
-    results = level()
+    results = emitter().nest(sizes, core, reductions)
     return cast(Atoms, results[0] if is_single else results)
 
 

@@ -93,7 +93,8 @@ class _Program:
             body.current.setdefault(_TOKEN, _NO_FAILURE)
             for eqn in jaxpr.eqns:
                 body.add(eqn)
-            outputs = tuple(map(body.read, (*jaxpr.outvars, *_refs(invars), *[_TOKEN] * start_token)))
+            token = [_TOKEN] if start_token else []
+            outputs = tuple(map(body.read, (*jaxpr.outvars, *_refs(invars), *token)))
             self._pure[key] = replace(jaxpr, invars=inputs, eqns=tuple(body.eqns), outvars=outputs)
         return self._pure[key]
 
@@ -126,8 +127,10 @@ class _Body:
                 self.emit(replace(eqn, primitive="empty", params={}), (), eqn.outvars, dtype=dtype, shape=shape)
             case "free_ref":
                 pass
-            case "get" | "swap" | "addupdate":
-                self.emit(eqn, eqn.invars, (*eqn.outvars, *eqn.invars[: eqn.primitive != "get"]))
+            case "get":
+                self.emit(eqn, eqn.invars, eqn.outvars)
+            case "swap" | "addupdate":
+                self.emit(eqn, eqn.invars, (*eqn.outvars, *eqn.invars[:1]))
             case "run_state":
                 self._run_state(eqn)
             case name if name in CALLBACKS:
@@ -150,7 +153,7 @@ class _Body:
         operands, results = (tuple(_fresh(atom).type for atom in atoms) for atoms in (eqn.invars, eqn.outvars))
         callback = Callback(eqn.primitive, function, operands, results, eqn.source)
         symbol = Symbol(eqn.primitive, self.program.link(callback), may_fail=True)
-        before, after = token * 2 or (_NO_FAILURE, _fresh(_TOKEN))
+        before, after = (_TOKEN, _TOKEN) if token else (_NO_FAILURE, _fresh(_TOKEN))
         external = replace(eqn, primitive="external", params={"symbol": symbol, "types": Opaque("types", results)})
         self.emit(external, (before, *eqn.invars), (after, *eqn.outvars))
 

@@ -6,6 +6,7 @@ Whatever rebuilds a program through an `Emitter` therefore gets those three opti
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -201,7 +202,7 @@ class Emitter:
             elif type(stmt) is For and (repeated := _repeated_row(stmt, array)):
                 array, axis = repeated
                 indices = (*indices[:axis], *indices[axis + 1 :])
-            elif type(stmt) is Case and (choices := _masked_choice(stmt, array)):
+            elif type(stmt) is Case and (choices := _choice_with_fill(stmt, array)):
                 return self.prim("select", stmt.args[0], *(self.load(choice, indices) for choice in choices[::-1]))
             elif type(stmt) is Blank:
                 return const(0, array.dtype)
@@ -251,6 +252,12 @@ class Emitter:
             return [*neutrals, *(self.blank(dtype, shape) for dtype, shape, _ in stacked)]
         outs = self.emit(For(size, block, reductions, axes), [*reduced, *stacked])
         return _without_repeats(outs, list(zip(rows, axes)))
+
+    def nest(self, sizes: Sequence[int], body: Body, reductions: Sequence[Reduction] = ()) -> Sequence[Atom]:
+        """A `for` for each size, round `body(*indices)`."""
+        if not sizes:
+            return body()
+        return self.for_(sizes[0], lambda index: self.nest(sizes[1:], partial(body, index), reductions), reductions)
 
     def fold(self, size: int, inits: Sequence[Atom], body: Body, reverse: bool = False) -> Sequence[Atom]:
         counter, carries = self.counter(size), [self.param(*type_of(init)) for init in inits]
@@ -309,7 +316,7 @@ def filling(array: Atom) -> Const | None:
     return scalar if type(scalar) is Const else None
 
 
-def _masked_choice(case: Case, out: Atom) -> list[Atom] | None:
+def _choice_with_fill(case: Case, out: Atom) -> list[Atom] | None:
     """The two arrays that a case only chooses between, if one is a constant, so that neither need be copied."""
     if case.args[0].dtype is not BOOL or len(case.blocks) != 2 or any(block.stmts for block in case.blocks):
         return None

@@ -144,7 +144,7 @@ class Stmt:
     origin: Stmt | Var | None  # in Imp, the statement of SimpIR that it comes from, or the array that it allocates
     blocks: tuple[Block, ...] = ()
     has_effects = False  # true only in Imp, for what writes to memory
-    may_not_return = False  # so it must not run needlessly
+    may_not_return = False  # it holds a `While` or an `External`, so it is neither moved nor run needlessly
     may_fail = False  # it holds a callback, so it keeps its place among those that may not return
     visitor: ClassVar[str]  # the name of the method that visits it
 

@@ -3,7 +3,7 @@
 from jaxsimp.dtypes import I32, I64, DType, unsigned
 from jaxsimp.emitter import Emitter
 from jaxsimp.index import Clamp, Compound, Div, Index, Mod, Term
-from jaxsimp.scalars import const
+from jaxsimp.scalars import TRUE, const
 from jaxsimp.simp_ir import Atom
 
 
@@ -32,8 +32,9 @@ def within(emitter: Emitter, index: Index, lo: int, hi: int) -> Atom:
     low, high = const(max(lo, index.lo), value.dtype), const(min(hi, index.hi), value.dtype)
     if low is high:
         return emitter.prim("eq", value, low)
-    tests = [(low, value)] * (lo > index.lo) + [(value, high)] * (hi < index.hi)
-    return emitter.prim("and", emitter.prim("le", *tests[0]), emitter.prim("le", *tests[-1]))
+    is_above = emitter.prim("le", low, value) if lo > index.lo else TRUE
+    is_below = emitter.prim("le", value, high) if hi < index.hi else TRUE
+    return emitter.prim("and", is_above, is_below)
 
 
 def _term(emitter: Emitter, term: Term) -> Atom:

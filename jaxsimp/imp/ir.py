@@ -21,7 +21,6 @@ Wherever a vector is expected, a scalar stands for itself in every lane.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from jaxsimp.dtypes import DType
 from jaxsimp.emitter import Emitter, type_of
@@ -199,16 +198,14 @@ def is_innermost(loop: For) -> bool:
 def for_each(emitter: Emitter, sizes: Sequence[int], body: Callable[..., object]) -> None:
     """A nest of independent iterations that is run for its stores."""
 
-    def level(*indices: Index) -> Sequence[Atom]:
-        if len(indices) < len(sizes):
-            return emitter.for_(sizes[len(indices)], partial(level, *indices))
+    def core(*indices: Index) -> Sequence[Atom]:
         body(*indices)
         return ()
 
-    level()
+    emitter.nest(sizes, core)
 
 
-def lanes(emitter: Emitter, width: int, body: Callable[[Index], object], axis: Stmt | Var | None) -> None:
+def for_lanes(emitter: Emitter, width: int, body: Callable[[Index], object], axis: Stmt | Var | None) -> None:
     counter = emitter.counter(width)
     block: Block = emitter.block([counter], lambda: (body(Index.of(counter)), ())[1])
     emitter.emit(loop := Lanes(width, block, (), ()), ())
@@ -234,5 +231,5 @@ class ImpRewriter(Rewriter):
         return self.emitter.emit(Invoke(stmt.callee, self.operands(stmt.args)), ())
 
     def visit_lanes(self, stmt: Lanes) -> Sequence[Atom]:
-        lanes(self.emitter, stmt.size, lambda lane: self.inline(stmt.body, lane), stmt.origin)
+        for_lanes(self.emitter, stmt.size, lambda lane: self.inline(stmt.body, lane), stmt.origin)
         return ()

@@ -47,7 +47,7 @@ def _place(block: Block, taken: list[tuple[int, int]], plan: MemoryPlan) -> int:
 def _padded(size: int) -> int:
     """Buffers a multiple of 4096 bytes apart would compete for the same few cache sets."""
     aligned = -(-size // ALIGNMENT) * ALIGNMENT
-    return aligned + 5 * ALIGNMENT * (aligned % 4096 == 0)
+    return aligned if aligned % 4096 else aligned + 5 * ALIGNMENT
 
 
 def _first_gap(taken: list[tuple[int, int]], size: int) -> tuple[int, int]:

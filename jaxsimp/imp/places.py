@@ -1,4 +1,10 @@
-"""Where arrays live. A result is built where it has to end up, or in the memory of an operand that dies."""
+"""Where arrays live. A result is built where it has to end up, or in the memory of an operand that dies.
+
+A block may overwrite only the arrays that it defines, and those that its statement lends it: a loop's carries, or the
+operand that dies at a case. A result's destination may still hold such an array, its occupant. The result is built
+there only if it is defined after the last use of the occupant, and of whatever has taken over the occupant's memory.
+Otherwise it is built elsewhere and moved when the block ends.
+"""
 
 from __future__ import annotations
 

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from functools import partial
 from math import ceil, prod
 
-from jaxsimp.imp.ir import ImpRewriter, Store, alloc, for_each, lanes, snapshot, store
+from jaxsimp.imp.ir import ImpRewriter, Store, alloc, for_each, for_lanes, snapshot, store
 from jaxsimp.index import Index, ravel, unravel
 from jaxsimp.nests import Contraction, as_contraction
 from jaxsimp.passes.prune import prune
@@ -160,7 +160,7 @@ class _Tiler:
                 for_each(self.emitter, [per_block], partial(self._tile, point, first_tile))
 
             def run_panel(panel: Index) -> None:
-                lanes(self.emitter, tiling.width, partial(in_lanes, panel), tiling.columns.origin)
+                for_lanes(self.emitter, tiling.width, partial(in_lanes, panel), tiling.columns.origin)
 
             for_each(self.emitter, [panels], run_panel)
 

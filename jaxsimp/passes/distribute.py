@@ -87,7 +87,10 @@ def _splits(loop: Fold | For) -> Iterator["_Split"]:
 
 
 def _leading_carries(loop: Fold) -> Iterable[frozenset[Var]]:
-    """The choices for the first stage."""
+    """The choices for the first stage.
+
+    `keys` depend only on integer scalars, no other carry depends on `totals`, and `drivers` depend on no other.
+    """
     needs = _carry_dependence(loop)
     carries = set(loop.carries)
     keys = {carry for carry in carries if not any(other.dtype.is_float or other.shape for other in needs[carry])}

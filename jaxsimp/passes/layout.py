@@ -80,10 +80,9 @@ class _Copier(Rewriter):
         per_line = LINE_BYTES // array.dtype.bytes
         shape = [*array.shape[:axis], *array.shape[axis + 1 :], -(-array.shape[axis] // per_line) * per_line]
 
-        def copy(*at: Index) -> Sequence[Atom]:
-            if len(at) < len(shape):
-                return self.emitter.for_(shape[len(at)], lambda index: copy(*at, index))
+        def element(*at: Index) -> Sequence[Atom]:
             return [self.emitter.load(array, [*at[:axis], at[-1].clamp(0, array.shape[axis] - 1), *at[axis:-1]])]
 
-        (copied,) = stored_because(Reason.LAYOUT, self.emitter.shared((array, axis), copy))
+        copies = self.emitter.shared((Reason.LAYOUT, array, axis), lambda: self.emitter.nest(shape, element))
+        (copied,) = stored_because(Reason.LAYOUT, copies)
         return [self.emitter.load(copied, [*indices[:axis], *indices[axis + 1 :], indices[axis]])]

@@ -89,7 +89,7 @@ class _Streamer(Rewriter):
             return [self.emitter.load(array, [self.env[level.index] for level in nest]) for array in arrays]
         for total in self.chosen.get(stmt, ()):
             nest = perfect_nest(stmt)
-            # A loop that has none to merge with takes several rows at once, which spares most writes to the totals.
+            # One row at a time can merge with the loop that makes it. Several spare most writes to the totals.
             group = 1 if any(_is_made_by_rows(var) for var in total.reads if var.ndim > 1) else ROWS_AT_ONCE
             rows = self.emitter.for_(ceil(total.size / group), partial(self._row, nest, total, group), total.reductions)
             self.totals[total] = stored_because(Reason.ROW_TOTALS, rows), nest

@@ -108,14 +108,8 @@ class _Slicer(Rewriter):
         if isinstance(loop, Fold):
             return _interchanged(emitter, emitter.fold(loop.size, inits, body, loop.reverse))
         if self.flag:
-            inits[0] = self._any(inits[1], ())
+            (inits[0],) = emitter.nest(inits[1].shape, lambda *i: [emitter.load(inits[1], i)], [monoid("or", BOOL)])
         return _interchanged(emitter, emitter.while_(inits, body, is_masked=bool(self.flag and inits[1].shape)))
-
-    def _any(self, flags: Atom, indices: tuple[Index, ...]) -> Atom:
-        if len(indices) == flags.ndim:
-            return self.emitter.load(flags, indices)
-        size = flags.shape[len(indices)]
-        return self.emitter.for_(size, lambda i: [self._any(flags, (*indices, i))], [monoid("or", BOOL)])[0]
 
     def _part(self, value: Atom | _Member, axis: int | None) -> Atom:
         if not isinstance(value, _Member):
@@ -124,17 +118,16 @@ class _Slicer(Rewriter):
             raise _Entangled
         return value.part
 
-    def _row(self, array: Atom, axis: int, at: Index, *indices: Index) -> Atom:
+    def _row(self, array: Atom, axis: int, at: Index) -> Atom:
         sizes = array.shape[:axis] + array.shape[axis + 1 :]
-        if len(indices) == len(sizes):
-            return self.emitter.load(array, [*indices[:axis], at, *indices[axis:]])
-        return self.emitter.for_(sizes[len(indices)], lambda i: [self._row(array, axis, at, *indices, i)])[0]
+        return self.emitter.nest(sizes, lambda *i: [self.emitter.load(array, [*i[:axis], at, *i[axis:]])])[0]
 
     def statements(self, stmts: Sequence[Stmt]) -> None:
         for stmt in stmts:
             # Only these know what to do with one member of an array, and any other work would be done for each.
             if type(stmt) not in (For, Stack, Update) or (self.is_inside and type(stmt) is not For):
-                operands = (*stmt.args[type(stmt) is Load :], *(x for b in stmt.blocks for x in b.results))
+                args = stmt.args[1:] if type(stmt) is Load else stmt.args  # `load` sees to the array
+                operands = (*args, *(result for block in stmt.blocks for result in block.results))
                 is_batched = any(isinstance(self.env.get(x), _Member) for x in operands)
                 is_large = not self.is_inside and type(stmt) not in (*SCALAR_STATEMENTS, Load)
                 if is_batched or is_large:
