@@ -1,32 +1,27 @@
 """Carries out the schedule: each `For` becomes plain loops over vectors, handed to threads where that was planned.
 
-    s = reduce i:(Fin 1000). x[i]       becomes      v = range k < 31 from 0. v + x[32 k ...+32]
-                                                     s = (the lanes of v, summed in a tree) + (the last 8 elements)
-
-The order of a reduction depends on its size and the target alone, never on the number of threads.
+s = reduce i:(Fin 1000). x[i]       becomes      v = range k < 31 from 0. v + x[32 k ...+32]
+                                                 s = (the lanes of v, summed in a tree) + (the last 8 elements)
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from math import ceil, log2
+from math import ceil
 
 from jaxsimp.cost import code_size
 from jaxsimp.dtypes import I64
-from jaxsimp.folding import operands_of, sole_op
 from jaxsimp.imp.addressing import number
 from jaxsimp.imp.ir import Alloc, Parallel, Plan, Snapshot, Write, alloc, snapshot
 from jaxsimp.imp.lanes import LaneRewriter
+from jaxsimp.imp.reductions import REDUCTION_TASKS, accumulate, across_lanes, block_size, continued_by
 from jaxsimp.imp.schedule import schedule
 from jaxsimp.imp.varying import varying_in
 from jaxsimp.index import Index
-from jaxsimp.rewriter import call_inline
 from jaxsimp.scalars import const
-from jaxsimp.simp_ir import Atom, For, Function, Reduction
+from jaxsimp.simp_ir import Atom, For, Function
 from jaxsimp.target import Target
 
-SUM_CHAIN = 256  # no float is added more often than in pairwise summation of blocks of this size
-REDUCTION_TASKS = 64
 REDUCTION_TASK_COST = 6000
 MANY_TASKS = 256
 PEELED_STATEMENTS = 40  # a longer body is not copied for the last, partial vector
@@ -96,20 +91,20 @@ class _Vectorizer(LaneRewriter):
             left_over = min(1 << (left_over - 1).bit_length(), ceil(left_over / plan.granule) * plan.granule, width)
 
         def tail() -> Sequence[Atom]:
-            return self._across_lanes(loop, self._step(loop, size - left_over + self.lane, *loop.neutrals))
+            return across_lanes(self, loop, self._step(loop, size - left_over + self.lane, *loop.neutrals))
 
-        return self._combine(loop, results, self.in_lanes(loop.reads, left_over, plan.varying, tail))
+        return accumulate(self, loop, results, self.in_lanes(loop.reads, left_over, plan.varying, tail))
 
     def _step(self, loop: For, index: Index, *accumulators: Atom) -> Sequence[Atom]:
-        inner = _continued_by(loop)
+        inner = continued_by(loop)
         if inner and (plan := self._plan(inner)).width == 1 and not plan.is_threaded:
             self.seeds[inner] = accumulators
             return self.inline(loop.body, index)
-        return self._combine(loop, accumulators, self.inline(loop.body, index))
+        return accumulate(self, loop, accumulators, self.inline(loop.body, index))
 
     def _loop(self, loop: For, plan: Plan, count: int, step: Step) -> Sequence[Atom]:
         """Runs `count` steps, and gives the reductions' results."""
-        finish = partial(self._across_lanes, loop) if plan.width > 1 else list
+        finish = partial(across_lanes, self, loop) if plan.width > 1 else list
         if not plan.is_threaded:
             inits = self.seeds.pop(loop, None) or loop.neutrals
             return finish(self._serial(loop, plan, Index(0), Index(count), count, step, inits))
@@ -118,23 +113,21 @@ class _Vectorizer(LaneRewriter):
             return ()
         share = ceil(count / min(REDUCTION_TASKS, ceil(plan.cost / REDUCTION_TASK_COST)))
         tasks = ceil(count / share)
-        width, self.width = self.width, 1
         partials = [alloc(self.emitter, out.dtype, tasks) for out in loop.outs]
 
         def task(position: Index) -> Sequence[Atom]:
-            start, self.width = position * share, width
+            start = position * share
             stop = (start + share).clamp(0, count)
             values = finish(self._serial(loop, plan, start, stop, share, step, loop.neutrals))
             for buffer, value in zip(partials, values):
                 self.emitter.emit(Write((buffer, number(self.emitter, position), value), 0, 0, 1), ())
-            self.width = 1
             return ()
 
         self._parallel(tasks, plan, task)
         contents = [snapshot(self.emitter, buffer) for buffer in partials]
 
         def gather(position: Index, *totals: Atom) -> Sequence[Atom]:
-            return self._combine(loop, totals, [self.load(array, [position]) for array in contents])
+            return accumulate(self, loop, totals, [self.load(array, [position]) for array in contents])
 
         types = [(out.dtype, (), 1) for out in loop.outs]
         return self.range((Index(0), Index(tasks)), loop.neutrals, types, gather)
@@ -149,7 +142,7 @@ class _Vectorizer(LaneRewriter):
             for position in range((stop - start).const):
                 inits = step(start + position, *inits)
             return inits
-        block = _block_size(most, plan) if any(map(_is_float_sum, loop.reductions)) else most
+        block = block_size(loop, most, plan)
         if block >= most:
             return self.range((start, stop), inits, types, step)
 
@@ -157,7 +150,7 @@ class _Vectorizer(LaneRewriter):
             begin = (start + position * block).clamp(start.lo, stop.hi - 1)
             end = self.emitter.prim("min", number(self.emitter, begin + block), number(self.emitter, stop))
             limit = self.emitter.as_index(end).clamp(start.lo + 1, stop.hi)
-            return self._combine(loop, totals, self._serial(loop, plan, begin, limit, block, step, loop.neutrals))
+            return accumulate(self, loop, totals, self._serial(loop, plan, begin, limit, block, step, loop.neutrals))
 
         blocks = ((stop - start + block - 1) // block).clamp(1, ceil(most / block))
         return self.range((Index(0), blocks), inits, types, block_step)
@@ -192,60 +185,6 @@ class _Vectorizer(LaneRewriter):
             return None
         plan = self.plans[inner]
         return inner if plan.width == 1 and plan.cost / inner.size > 200 else None
-
-    # Reductions
-
-    def _combine(self, loop: For, left: Sequence[Atom], right: Sequence[Atom]) -> Sequence[Atom]:
-        results: list[Atom] = []
-        for reduction, place in loop.reduction_slices():
-            factors = operands_of(right[place.start], "mul")
-            if factors and self.target.has_fma and _is_float_sum(reduction):
-                results.append(self.emitter.prim("fma", *factors, left[place.start]))
-            else:
-                results += call_inline(self.emitter, reduction.combiner, *left[place], *right[place])
-        return results
-
-    def _across_lanes(self, loop: For, vectors: Sequence[Atom]) -> Sequence[Atom]:
-        width, strays = self.width, []
-        while width > 1 and vectors:
-            half = 1 << (width - 1).bit_length() - 1
-            if 2 * half > width:
-                strays += [
-                    [self.shuffle(vector, [lane]) for vector in vectors] for lane in range(width - width % 2, width)
-                ]
-                half = width // 2
-            low, high = ([self.shuffle(vector, range(k, k + half)) for vector in vectors] for k in (0, half))
-            vectors, width = self._combine(loop, low, high), half
-        for stray in strays:
-            vectors = self._combine(loop, vectors, stray)
-        return vectors
-
-
-def _is_float_sum(reduction: Reduction) -> bool:
-    return reduction.neutral[0].dtype.is_float and sole_op(reduction.combiner) == "add"
-
-
-def _block_size(count: int, plan: Plan) -> int:
-    """The steps in each block of a sum: the most that keep the additions within and between blocks under the limit."""
-    limit = SUM_CHAIN - REDUCTION_TASKS * plan.is_threaded
-    if count <= limit:
-        return count
-    allowed = limit + log2(count / limit)
-    fitting = (block for block in range(limit, 0, -8) if block + ceil(count / block) - 1 <= allowed)
-    return next(fitting, ceil(count / 32))
-
-
-def _continued_by(loop: For) -> For | None:
-    """The inner reduction whose results are just what `loop` reduces, if one chain of additions can serve both."""
-    inner = loop.body.stmts[-1] if loop.reductions and loop.body.stmts else None
-    if type(inner) is not For or inner.outs != loop.body.results or inner.reductions != loop.reductions:
-        return None
-    return inner if loop.size * _chain_length(inner) <= SUM_CHAIN else None
-
-
-def _chain_length(loop: For) -> int:
-    inner = _continued_by(loop)
-    return loop.size * (_chain_length(inner) if inner else 1)
 
 
 def _is_repeatable(loop: For) -> bool:
