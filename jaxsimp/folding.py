@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from jaxsimp.dtypes import BOOL, DType
-from jaxsimp.index import Compound, Index
+from jaxsimp.index import Index
 from jaxsimp.scalars import COMPARISONS, FALSE, SMALLEST_NORMAL, TRUE, const
 from jaxsimp.simp_ir import Atom, Const, Function, Ordinal, Prim
 
@@ -183,7 +183,7 @@ def fold_as_index(e: Emitter, op: str, args: tuple[Atom, ...], dtype: DType) -> 
     x, y = known_index(args[0]), known_index(args[-1])
     if x is None or y is None or dtype.is_float:
         return None
-    if max(_nesting(x), _nesting(y)) >= MAX_NESTING:
+    if max(x.nesting(), y.nesting()) >= MAX_NESTING:
         return None
     if op in COMPARISONS:
         gap = y - x
@@ -194,10 +194,6 @@ def fold_as_index(e: Emitter, op: str, args: tuple[Atom, ...], dtype: DType) -> 
     if result is None or dtype is BOOL or not result.fits(dtype.lo, dtype.hi):
         return None
     return e.ordinal(result, dtype)
-
-
-def _nesting(index: Index) -> int:
-    return max((1 + _nesting(term.inner) for term, _ in index.terms if isinstance(term, Compound)), default=0)
 
 
 def _index_arithmetic(op: str, x: Index, y: Index) -> Index | None:

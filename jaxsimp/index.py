@@ -105,6 +105,10 @@ class Index:
             return Index(value.lo) if value.lo == value.hi else Index(0, ((value, 1),))
         return Index(int(value))
 
+    def nesting(self) -> int:
+        """How deep its divisions, remainders and clamps go."""
+        return max((1 + term.inner.nesting() for term, _ in self.terms if isinstance(term, Compound)), default=0)
+
     def fits(self, lo: int, hi: int) -> bool:
         """Whether it is within these bounds, and so small that the difference of two such has a 64-bit value."""
         return max(lo, -(1 << 61)) <= self.lo and self.hi <= min(hi, 1 << 61)

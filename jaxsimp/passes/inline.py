@@ -43,7 +43,7 @@ from jaxsimp.simp_ir import (
 
 MAX_CHAIN = 24  # producers inside one another; merging loops joins up the rest
 MAX_RESHAPES = 2  # inside one another; each may double the size of an index
-MAX_CLAMPS = 8
+MAX_NESTING = 12  # of the index that results; each test in the chain holds a copy of the levels outside it
 SLACK = 1.3  # a padded array is read a little more often than it has elements
 MAX_COPIED_STATEMENTS = 400
 CHEAP = 3
@@ -74,7 +74,7 @@ class _Reading(NamedTuple):
     copies: int  # of the code that makes an element
     chain: int = 0
     reshapes: int = 0
-    clamps: int = 0
+    nesting: int = 0
     last_position: int = 0
     is_scalar: bool = False  # the innermost loop round some load is a sequential one
     revisits: bool = False  # one load may come to the same element twice
@@ -97,7 +97,7 @@ class _Site(NamedTuple):
             loads=outer.loads * runs / max(array.size, 1),
             chain=outer.chain + 1,
             reshapes=outer.reshapes + (Div in kinds or Mod in kinds),
-            clamps=outer.clamps + (Clamp in kinds),
+            nesting=outer.nesting + max(index.nesting() for index in indices),
             revisits=outer.revisits or Clamp in kinds or runs > prod(index.hi - index.lo + 1 for index in indices),
         )
 
@@ -138,7 +138,7 @@ class _Producer:
         return host if is_permuted and host and host.is_view else None
 
     def _objection(self, uses: _Uses, reading: _Reading, may_repeat: bool) -> Reason | None:
-        if reading.chain > MAX_CHAIN or reading.clamps > MAX_CLAMPS:
+        if reading.chain > MAX_CHAIN or reading.nesting > MAX_NESTING:
             return Reason.LONG_CHAIN
         if reading.reshapes > MAX_RESHAPES:
             return Reason.MANY_RESHAPES

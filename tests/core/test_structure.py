@@ -12,6 +12,7 @@ from jaxsimp.cost import trip_count
 from jaxsimp.imp.bufferize import bufferize
 from jaxsimp.imp.ir import Lanes, Read, Store
 from jaxsimp.imp.program import to_program
+from jaxsimp.nests import positions
 from jaxsimp.passes import optimize
 from jaxsimp.passes.prune import prune
 from jaxsimp.runtime.jit import host
@@ -189,3 +190,13 @@ def test_sums_that_are_flattened_still_read_whole_vectors():
     function = optimized(lambda x: x.sum(1).ravel(), normal(4, 50, 64))
     reads = [stmt for stmt in to_program(function, AVX2).function.body.walk() if type(stmt) is Read]
     assert reads and all(read.stride == 1 for read in reads)
+
+
+def test_a_chain_of_clamped_slices_does_not_become_one_deep_index():
+    def shift(x, start):
+        for _ in range(60):
+            x = lax.dynamic_slice(jnp.pad(x, 1), (start,), (100,))
+        return x
+
+    function = optimized(shift, normal(100), np.int32(2))
+    assert max(position.nesting() for position in positions(function.body)) < 20

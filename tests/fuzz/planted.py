@@ -61,6 +61,12 @@ FAULTS = {
     "in place: a reversed loop starts in the wrong half": Fault(
         "imp.bufferize._Bufferizer.visit_fold", "stmt.size - 1 - index if stmt.reverse else index", "index"
     ),
+    "in place: a map reads its neighbours": Fault(
+        "imp.lifetimes._maps", " and stmt.args[1 : len(nest) + 1] == point", ""
+    ),
+    "in place: a map's last vector overlaps": Fault(
+        "imp.bufferize._Bufferizer.visit_load", "self.written(array)", "array"
+    ),
     "tiles: the last panel sticks out": Fault(
         "imp.tile._Tiler.emit", "size - tiling.width)", "size - tiling.width + 1)"
     ),
