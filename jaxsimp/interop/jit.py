@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial, update_wrapper
 from types import MethodType
-from typing import Any, overload
+from typing import Any, TypedDict, Unpack, overload
 from weakref import ref
 
 import jax
@@ -94,31 +94,22 @@ def _usable_as_a_key(function: Function) -> Function:
     return function
 
 
-@overload
-def jit(
-    fn: Function,
-    *,
-    static_argnums: Numbers = None,
-    static_argnames: Names = None,
-    donate_argnums: Numbers = None,
-    donate_argnames: Names = None,
-    inline: bool = False,
-    keep_unused: bool = False,
-    numpy: bool = False,
-) -> Jitted: ...
+class _Options(TypedDict, total=False):
+    static_argnums: Numbers
+    static_argnames: Names
+    donate_argnums: Numbers
+    donate_argnames: Names
+    inline: bool
+    keep_unused: bool
+    numpy: bool
 
 
 @overload
-def jit(
-    *,
-    static_argnums: Numbers = None,
-    static_argnames: Names = None,
-    donate_argnums: Numbers = None,
-    donate_argnames: Names = None,
-    inline: bool = False,
-    keep_unused: bool = False,
-    numpy: bool = False,
-) -> Callable[[Function], Jitted]: ...
+def jit(fn: Function, **options: Unpack[_Options]) -> Jitted: ...
+
+
+@overload
+def jit(**options: Unpack[_Options]) -> Callable[[Function], Jitted]: ...
 
 
 def jit(
