@@ -130,7 +130,7 @@ def _scatter(
     """
     require_complex(z, updates)
     require(isinstance(indices, Atom), "the indices must be integers")
-    require_plain_update(update_jaxpr, update_consts, [z.dtype, z.dtype])
+    require_plain_update(None if merge else update_jaxpr, update_consts, [z.dtype, z.dtype])
     combine = merge or partial(_apply_update, update_jaxpr)
     if not (z.size and updates.size):
         return z

@@ -146,7 +146,7 @@ def scatter(
     """Windows are written in order. One that is partly out of bounds is dropped whole, unless the mode clips."""
     _require_mode(mode)
     require_one_dtype(x, updates)
-    require_plain_update(update_jaxpr, update_consts, [x.dtype])
+    require_plain_update(None if op else update_jaxpr, update_consts, [x.dtype])
     windows = _Windows(x, indices, *dimension_numbers)
     require(updates.ndim == windows.rank, f"the updates must have rank {windows.rank}")
     require(pick(updates.shape, windows.grid_axes) == windows.grid, "there must be a window for each row of indices")
