@@ -78,6 +78,7 @@ class _Reading(NamedTuple):
     last_position: int = 0
     is_scalar: bool = False  # the innermost loop round some load is a sequential one
     revisits: bool = False  # one load may come to the same element twice
+    is_reordered: bool = False  # so that what is done once a row would be done for each element
 
 
 class _Site(NamedTuple):
@@ -90,15 +91,18 @@ class _Site(NamedTuple):
     host: _Producer | None  # the outermost producer that it is part of
 
     def reading(self, producer: _Producer) -> _Reading:
-        (array, *indices), own = self.load.args, _Reading(1, 1, 0, 0, 0, self.position, self.is_scalar)
-        outer = self.host.inlined_as if self.host and self.host.inlined_as else own
-        runs, kinds = self.times / producer.times, {type(term) for index in indices for term in index.compounds()}
+        (array, *indices), host, times = self.load.args, self.host, self.times
+        outer = (host and host.inlined_as) or _Reading(1, 1, last_position=self.position, is_scalar=self.is_scalar)
+        if host and outer.is_reordered:
+            times = max(times, host.times * host.loop.outs[0].size)
+        runs, kinds = times / producer.times, {type(term) for index in indices for term in index.compounds()}
         return outer._replace(
             loads=outer.loads * runs / max(array.size, 1),
             chain=outer.chain + 1,
             reshapes=outer.reshapes + (Div in kinds or Mod in kinds),
             nesting=outer.nesting + max(index.nesting() for index in indices),
             revisits=outer.revisits or Clamp in kinds or runs > prod(index.hi - index.lo + 1 for index in indices),
+            is_reordered=outer.is_reordered or not _is_row_major(self.load),
         )
 
 
