@@ -41,6 +41,7 @@ MAX_STORED_BYTES = 8 << 20
 MIN_LOOP_WORK = 2000  # in one step, for which even a few steps are worth running side by side
 MAX_STEP_BYTES = 512 << 10  # each lane of each thread needs as much, and `lax.map` is often there to save memory
 MAX_ROW_WORK = 40  # times the work that moves; with longer rows it hardly matters
+MAX_ROW_VALUES = 8  # with more, storing them would undo the fusion of the row
 
 FIRST, MIDDLE, LAST = range(3)
 EVERYWHERE = -1  # for what is cheaper to do again than to store
@@ -82,7 +83,8 @@ def _splits(loop: Fold | For) -> Iterator["_Split"]:
             yield from (_Split(loop, first, roots, can_move) for can_move in tests)
     elif loop.size >= MIN_SIZE and inner and not as_contraction(loop):
         split = _Split(loop, frozenset(), [out for stmt in inner for out in stmt.outs], _is_scalar)
-        if work(inner) < MAX_ROW_WORK * split.gain and not any(out.shape for out in loop.outs[: loop.num_reduced]):
+        is_worth_it = work(inner) < MAX_ROW_WORK * split.gain and len(split.exports[FIRST]) <= MAX_ROW_VALUES
+        if is_worth_it and not any(out.shape for out in loop.outs[: loop.num_reduced]):
             yield split
 
 

@@ -15,7 +15,8 @@ MEDIUM = 16  # an axis worth a vector only if its neighbours are vectors too
 SHORTEST_VECTOR = 4
 FEW_TERMS_WORK = 40
 FOR_BUDGET, FOLD_BUDGET = 1200, 6000  # in the units of `cost.work`
-MAX_JOINED_STATEMENTS = 200
+MAX_JOINED_STATEMENTS = 250
+MIN_UNSTORED_SIZE = 32_768
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class UnrollPolicy:
         """As in `for c:(Fin 3). reduce j:(Fin 1000)`, whose three sums are better made in one pass."""
         inner = [stmt for stmt in loop.body.stmts if stmt.blocks]
         is_sums = bool(inner) and all(type(x) is For and not x.axes and x.size > SHORT for x in inner)
-        is_small = loop.size <= SHORT and loop.size * code_size(loop.body) <= MAX_JOINED_STATEMENTS
+        longest = MEDIUM if any(map(_could_go_unstored, loop.reads)) else SHORT
+        is_small = loop.size <= longest and loop.size * code_size(loop.body) <= MAX_JOINED_STATEMENTS
         return self.inside_long_loops and is_sums and is_small and not loop.reductions
 
     def loops_of_contraction(self, loop: For) -> list[For]:
@@ -94,6 +96,11 @@ class UnrollPolicy:
         outer = self.enclosing[-1].index
         is_reduction = isinstance(stmt, For) and not stmt.axes and len(self.enclosing) > 1
         return edges > 1 or (is_reduction and any(outer not in load.reads for load in loads))
+
+
+def _could_go_unstored(array: Atom) -> bool:
+    """Sums over its rows could merge with the loop that makes them."""
+    return array.size >= MIN_UNSTORED_SIZE and type(array.stmt) is For and not as_contraction(array.stmt)
 
 
 def _is_within_budget(stmt: For | Fold | Update) -> bool:

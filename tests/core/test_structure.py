@@ -8,7 +8,7 @@ from harness import assert_close
 from jax import lax
 from support import AVX2, as_list, compile_for, concrete
 
-from jaxsimp.cost import trip_count
+from jaxsimp.cost import trip_count, work
 from jaxsimp.imp.bufferize import bufferize
 from jaxsimp.imp.ir import Lanes, Read, Store
 from jaxsimp.imp.program import to_program
@@ -200,3 +200,16 @@ def test_a_chain_of_clamped_slices_does_not_become_one_deep_index():
 
     function = optimized(shift, normal(100), np.int32(2))
     assert max(position.nesting() for position in positions(function.body)) < 20
+
+
+def test_a_total_for_each_row_is_not_made_again_for_each_column():
+    x = normal(2000, 24)
+    assert work(optimized(lambda x: (x / abs(x).sum(1, keepdims=True)).mean(0), x).body.stmts) < 20 * x.size
+
+
+def test_the_gradient_of_a_few_parameters_stores_nothing_for_each_datum():
+    def loss(centres, x):
+        return jax.nn.logsumexp(-((x[:, None] - centres) ** 2), 1).mean()
+
+    x = normal(LARGE)
+    assert scratch_bytes(optimized(jax.grad(loss), normal(10), x)) < x.nbytes
