@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental import sparse
 from jax.scipy.special import logsumexp
 from registry import integers, normal, program, uniform
 
@@ -88,7 +89,20 @@ def sinkhorn():
     return potentials, (uniform(200, 300, hi=5),)
 
 
+@program("reductions")
+def mean_shares():
+    return lambda x: (x / x.sum(1, keepdims=True)).mean(0), (uniform(20_000, 24),)
+
+
 # loops
+
+
+@program("loops")
+def mapped_pendulums():
+    def swing(state):
+        return lax.fori_loop(0, 200, lambda _, s: s + 0.01 * jnp.array([s[1], -jnp.sin(s[0])]), state)
+
+    return lambda states: lax.map(swing, states), (normal(500, 2),)
 
 
 def _rk4(field, y, h):
@@ -331,6 +345,24 @@ def spring_forces():
 
     first = integers(30_000, below=5000)
     return jax.grad(energy), (normal(5000, 3), np.stack([first, (first + 1 + integers(30_000, below=9)) % 5000], 1))
+
+
+@program("indexing")
+def sparse_iteration():
+    def run(values, places, x):
+        matrix = sparse.BCOO((values, places), shape=(1600, 1600))
+        return lax.fori_loop(0, 100, lambda _, x: 0.9 * x + matrix @ x, x)
+
+    places = np.stack([np.arange(8000, dtype=np.int32) // 5, integers(8000, below=1600)], 1)
+    return run, (normal(8000) / 20, places, normal(1600))
+
+
+@program("indexing")
+def embedding_descent():
+    def step(table, rows):
+        return table - 0.01 * jax.grad(lambda table: jnp.tanh(table[rows]).sum())(table), None
+
+    return lambda table, rows: lax.scan(step, table, rows)[0], (normal(3000, 16), integers(100, 32, below=3000))
 
 
 # linalg
