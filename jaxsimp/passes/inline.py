@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
-from jaxsimp.cost import code_size, trip_count, work
+from jaxsimp.cost import SHORT, code_size, trip_count, work
 from jaxsimp.index import Clamp, Div, Index, Mod
 from jaxsimp.nests import as_contraction, is_from_data
 from jaxsimp.reasons import MADE_BY_PASSES, Reason
@@ -47,6 +47,7 @@ MAX_NESTING = 12  # of the index that results; each test in the chain holds a co
 SLACK = 1.3  # a padded array is read a little more often than it has elements
 MAX_COPIED_STATEMENTS = 400
 CHEAP = 3
+MIN_OUTER_SIZE, MIN_GROWTH = 32_768, 8
 GATHER_COST = 4  # what a vector cannot save, as it too loads an element at a time
 CACHED_BYTES = 32 * 1024
 
@@ -155,7 +156,15 @@ class _Producer:
             return None if view and not view.inlined_as else Reason.CONTRACTION
         if (reading.copies > 1 or reading.revisits) and any(map(_reduces_floats, self.loop.body.walk())):
             return Reason.MANY_READERS if reading.copies > 1 else Reason.REREAD
-        return self._objection_to_cost(reading, may_repeat)
+        return self._objection_to_cost(reading, may_repeat or self._is_outer_difference())
+
+    def _is_outer_difference(self) -> bool:
+        """Such as `x[:, None] - x`. It has no product to fuse, so it can be repeated before it merges with a reader."""
+        (out,) = self.loop.outs
+        if out.size < MIN_OUTER_SIZE or out.shape[-1] <= SHORT:  # Short rows are unrolled, and then stored nowhere.
+            return False
+        ops = [stmt.op for stmt in self.loop.body.walk() if type(stmt) is Prim]
+        return ops in (["add"], ["sub"]) and all(array.size * MIN_GROWTH <= out.size for array in self.loop.reads)
 
     def _objection_to_cost(self, reading: _Reading, may_repeat: bool) -> Reason | None:
         (out,), copies = self.loop.outs, reading.copies

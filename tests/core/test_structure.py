@@ -213,3 +213,11 @@ def test_the_gradient_of_a_few_parameters_stores_nothing_for_each_datum():
 
     x = normal(LARGE)
     assert scratch_bytes(optimized(jax.grad(loss), normal(10), x)) < x.nbytes
+
+
+def test_differences_of_long_rows_are_made_again_and_not_stored():
+    def responsibility(centres, x):
+        return jax.nn.logsumexp(-((x[:, None] - centres) ** 2).sum(-1), 1).mean()
+
+    centres, x = normal(20, 10), normal(1000, 10)
+    assert scratch_bytes(optimized(jax.grad(responsibility), centres, x)) < len(centres) * x.nbytes / 2
