@@ -14,6 +14,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -81,6 +82,10 @@ class _Reading(NamedTuple):
     revisits: bool = False  # one load may come to the same element twice
     is_reordered: bool = False  # so that what is done once a row would be done for each element
 
+    def beside(self, other: _Reading) -> _Reading:
+        worst: list[Any] = [*map(max, self[2:], other[2:])]
+        return _Reading(self.loads + other.loads, self.copies + other.copies, *worst)
+
 
 class _Site(NamedTuple):
     """A load. `times` is how often it runs in the whole program."""
@@ -97,11 +102,14 @@ class _Site(NamedTuple):
         if host and outer.is_reordered:
             times = max(times, host.times * host.loop.outs[0].size)
         runs, kinds = times / producer.times, {type(term) for index in indices for term in index.compounds()}
-        return outer._replace(
+        return _Reading(
             loads=outer.loads * runs / max(array.size, 1),
+            copies=outer.copies,
             chain=outer.chain + 1,
             reshapes=outer.reshapes + (Div in kinds or Mod in kinds),
             nesting=outer.nesting + max(index.nesting() for index in indices),
+            last_position=outer.last_position,
+            is_scalar=outer.is_scalar,
             revisits=outer.revisits or Clamp in kinds or runs > prod(index.hi - index.lo + 1 for index in indices),
             is_reordered=outer.is_reordered or not _is_row_major(self.load),
         )
@@ -126,12 +134,11 @@ class _Producer:
             _note_why_stored(self.loop, self.whole_because)
         if not self.sites or (self.escapes and not self.is_view):
             return
-        loads, copies, *others = zip(*(site.reading(self) for site in self.sites))
-        reading = _Reading(sum(loads), sum(copies), *map(max, others))
+        reading = reduce(_Reading.beside, [site.reading(self) for site in self.sites])
         if objection := self._objection(uses, reading, may_repeat):
             _note_why_stored(self.loop, objection)
         else:
-            self.inlined_as = reading._replace(loads=reading.loads + self.escapes, copies=reading.copies + self.escapes)
+            self.inlined_as = reading.beside(_Reading(1, 1)) if self.escapes else reading
 
     def transposer(self) -> _Producer | None:
         """The view that is its only reader, if that only puts its axes in another order."""
@@ -169,9 +176,10 @@ class _Producer:
     def _objection_to_cost(self, reading: _Reading, may_repeat: bool) -> Reason | None:
         (out,), copies = self.loop.outs, reading.copies
         is_cached = out.size * out.dtype.bytes <= CACHED_BYTES
-        cheap = CHEAP + 2 * (not is_cached) + GATHER_COST * any(map(_is_gather, self.loop.body.stmts))
-        if reading.is_scalar and self.element_cost > cheap and reading.loads > 1 / 4:
-            return Reason.SEQUENTIAL_READER
+        if reading.is_scalar and reading.loads > 1 / 4:
+            spared = GATHER_COST if any(map(_is_gather, self.loop.body.stmts)) else 0
+            if self.element_cost - spared > (CHEAP if is_cached else CHEAP + 2):
+                return Reason.SEQUENTIAL_READER
         if copies > 1 and not (may_repeat and copies * code_size(self.loop.body) <= MAX_COPIED_STATEMENTS):
             return Reason.MANY_READERS
         is_in_order = all(site.host is None and _is_row_major(site.load) for site in self.sites)
