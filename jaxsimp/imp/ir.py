@@ -191,7 +191,7 @@ def snapshot(emitter: Emitter, buffer: Atom) -> Atom:
 
 
 def is_innermost(loop: For) -> bool:
-    """Whether any `for` directly inside it only reduces."""
+    """Whether no `for` directly inside it stores anything, so that they all only reduce."""
     return not any(isinstance(stmt, For) and stmt.has_effects for stmt in loop.body.stmts)
 
 
